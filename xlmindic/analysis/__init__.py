@@ -1,0 +1,1 @@
+"""Activations, geometry, statistics, figures and reports."""

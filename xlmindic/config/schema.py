@@ -1,0 +1,101 @@
+"""Check plain TOML values against a dataclass, and build it."""
+
+import dataclasses
+import math
+import types
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from xlmindic.errors import XlmindicError, suggest
+from xlmindic.languages import find_language
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounds:
+    low: float
+    high: float = math.inf
+    exclusive: bool = False
+
+    def __call__(self, value: float) -> float:
+        inside = self.low < value < self.high if self.exclusive else self.low <= value <= self.high
+        if inside:
+            return value
+        words = ("above", "below") if self.exclusive else ("at least", "at most")
+        upper = f" and {words[1]} {self.high:,}" if self.high < math.inf else ""
+        raise XlmindicError(f"{value} is out of range. It must be {words[0]} {self.low:,}{upper}.")
+
+
+def _shortest_code(name: str) -> str:
+    return find_language(name).code
+
+
+# Whatever stands beside the type in `Annotated` is called on the value, to check or convert it.
+Count = Annotated[int, Bounds(1)]
+Natural = Annotated[int, Bounds(0)]
+Positive = Annotated[float, Bounds(0, exclusive=True)]
+NonNegative = Annotated[float, Bounds(0)]
+Fraction = Annotated[float, Bounds(0, 1)]
+LanguageCode = Annotated[str, _shortest_code]
+
+_WORDS = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
+
+
+def build(kind: type[T], table: Any, key: str = "") -> T:
+    """The dataclass `kind` from a TOML table. `key` is the table's dotted name, for messages."""
+    if not isinstance(table, dict):
+        raise XlmindicError(f"{key} must be a table of keys, not {table!r}.")
+    hints = get_type_hints(kind, include_extras=True)
+    prefix = f"{key}." if key else ""
+    for name in table:
+        if name not in hints:
+            raise XlmindicError(f"unknown key '{prefix}{name}'. {suggest(name, hints)}")
+    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+        if required and field.name not in table:
+            raise XlmindicError(f"the key '{prefix}{field.name}' is missing. Add it.")
+    values = {name: _convert(hints[name], value, prefix + name) for name, value in table.items()}
+    try:
+        return kind(**values)
+    except XlmindicError as error:
+        raise XlmindicError(f"{key}: {error}" if key else str(error)) from None
+
+
+def _convert(hint: Any, value: Any, key: str) -> Any:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        value = _convert(arguments[0], value, key)
+        try:
+            return arguments[1](value)
+        except XlmindicError as error:
+            raise XlmindicError(f"{key}: {error}") from None
+    if origin in (Union, types.UnionType):
+        return None if value is None else _convert(arguments[0], value, key)
+    if origin is Literal:
+        if (choice := str(value).lower()) not in arguments:
+            raise XlmindicError(f"{key}: {value!r} is not a choice. {suggest(choice, arguments)}")
+        return choice
+    if origin is tuple:
+        if not isinstance(value, list):
+            return (_convert(arguments[0], value, key),)
+        return tuple(_convert(arguments[0], item, f"{key}[{index}]") for index, item in enumerate(value))
+    if origin is dict:
+        if not isinstance(value, dict):
+            raise XlmindicError(f"{key} must be a table of keys, not {value!r}.")
+        return {
+            _convert(arguments[0], name, key): _convert(arguments[1], item, f"{key}.{name}")
+            for name, item in value.items()
+        }
+    if dataclasses.is_dataclass(hint):
+        return build(hint, value, key)  # type: ignore[arg-type]
+    return _scalar(hint, value, key)
+
+
+def _scalar(hint: type, value: Any, key: str) -> Any:
+    if hint is float and type(value) is int:
+        return float(value)
+    if hint is int and type(value) is float and value.is_integer():
+        return int(value)
+    if type(value) is not hint or (hint is float and not math.isfinite(value)):
+        raise XlmindicError(f"{key} must be {_WORDS[hint]}, not {value!r}.")
+    return value

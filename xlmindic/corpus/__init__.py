@@ -1,0 +1,1 @@
+"""Documents to cleaned documents to token shards."""

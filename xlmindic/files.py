@@ -1,0 +1,121 @@
+"""Atomic writes and versioned manifests, on local disks and object stores alike."""
+
+import contextlib
+import csv
+import dataclasses
+import hashlib
+import io
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from upath import UPath
+
+from xlmindic.errors import XlmindicError
+
+AnyPath = str | Path | UPath
+
+# What a spreadsheet would run as a formula. A signed number is harmless.
+_FORMULA = re.compile(r"'*(?![+-]?[\d.]+$)[=+\-@\t\r]")
+
+
+def as_path(path: AnyPath) -> UPath:
+    """A local path or any fsspec URL, such as gs://bucket/run."""
+    try:
+        return UPath(path)
+    except (ImportError, ValueError) as error:
+        raise XlmindicError(f"{path}: {error}. Use a local path or an fsspec URL.") from error
+
+
+def local_path(path: AnyPath) -> Path | None:
+    """The same place as an operating-system path, or None when it is on an object store."""
+    path = as_path(path)
+    return Path(path.path) if path.protocol in ("", "file", "local") else None
+
+
+def cache_folder() -> Path:
+    """Where this machine keeps what it can make again: compiled programs and copies of remote shards."""
+    default = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "xlmindic"
+    return Path(os.environ.get("XLMINDIC_CACHE", default))
+
+
+@contextlib.contextmanager
+def atomic_write(path: AnyPath) -> Iterator[IO[bytes]]:
+    """A binary file that appears at `path` whole, or not at all."""
+    path = as_path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if local_path(path):
+                file.flush()
+                os.fsync(file.fileno())
+        path.fs.mv(partial.path, path.path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+def write_bytes(path: AnyPath, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def write_text(path: AnyPath, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_csv(path: AnyPath, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Text that a spreadsheet would run gets a leading apostrophe, which `unquote_cell` takes off again."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_quote_cell, columns))
+    writer.writerows([_quote_cell(row.get(column)) for column in columns] for row in rows)
+    write_text(path, text.getvalue())
+
+
+def _quote_cell(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unquote_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def as_json(value: Any) -> Any:
+    """`value` as JSON would give it back: dataclasses become dicts, and tuples lists."""
+    return json.loads(json.dumps(value, default=dataclasses.asdict))
+
+
+def fingerprint(value: Any) -> str:
+    """A short, stable name for the content of JSON-like data and dataclasses."""
+    return hashlib.sha256(json.dumps(as_json(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def write_manifest(path: AnyPath, kind: str, version: int, content: Mapping[str, Any]) -> None:
+    """A manifest is written last, so it also marks its folder as complete."""
+    record = {"format": f"xlmindic.{kind}", "version": version, **as_json(dict(content))}
+    write_text(path, json.dumps(record, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_manifest(path: AnyPath, kind: str, version: int) -> dict[str, Any]:
+    """The manifest's content and its `version`. One that is newer than `version` is refused."""
+    try:
+        record = json.loads(as_path(path).read_bytes())
+    except FileNotFoundError:
+        raise XlmindicError(f"{path} is missing. Run the stage that makes this {kind} first.") from None
+    except ValueError as error:
+        raise XlmindicError(f"{path} is damaged ({error}). Restore it from a copy, or delete it.") from None
+    if not isinstance(record, dict) or record.pop("format", None) != f"xlmindic.{kind}":
+        raise XlmindicError(f"{path} does not describe an xlmindic {kind}. Check the path.")
+    if record["version"] > version:
+        raise XlmindicError(
+            f"{path} has format version {record['version']}, and this release reads up to {version}. "
+            "Upgrade xlmindic."
+        )
+    return record

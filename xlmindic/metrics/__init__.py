@@ -1,0 +1,1 @@
+"""Jitted geometry kernels: arrays in, arrays out."""

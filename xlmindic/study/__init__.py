@@ -1,0 +1,1 @@
+"""The run folder: its stages, what each depends on, and what is done."""

@@ -1,0 +1,1 @@
+"""Fine-tuning and scoring, one file per kind of task."""

@@ -1,0 +1,1 @@
+"""Normalising, finding the script, and transliterating."""

@@ -1,0 +1,1 @@
+"""Training SentencePiece, encoding, and measuring tokenizers."""

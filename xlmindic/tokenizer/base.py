@@ -1,0 +1,60 @@
+"""What the rest of the product asks of a tokenizer, whether it is ours or from the Hub."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class SpecialIds:
+    pad: int
+    unk: int
+    cls: int
+    sep: int
+    mask: int
+
+
+class Tokenizer(ABC):
+    """Takes text as people write it. The model's normaliser and scheme are applied inside, always.
+
+    A tokenizer can be pickled, for worker processes.
+    """
+
+    special: SpecialIds
+
+    @property
+    @abstractmethod
+    def pieces(self) -> Sequence[str]:
+        """The vocabulary, by id."""
+
+    @property
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """JSON that changes whenever the ids could: the text pipeline and a digest of the vocabulary."""
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Ids for each text, without [CLS] and [SEP], never truncated."""
+
+    @abstractmethod
+    def word_starts(self) -> np.ndarray:
+        """For each id, whether its piece begins a word."""
+
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        """Ids for each word alone, as it would be encoded after a space. A word may give none."""
+        return self.encode(words)
+
+    def frame(
+        self, first: Sequence[int], second: Sequence[int] | None = None
+    ) -> tuple[list[int], list[int]]:
+        """The model's input for one text or a pair: ids with the special tokens, and segment ids."""
+        head = [self.special.cls, *first, self.special.sep]
+        tail = [] if second is None else [*second, self.special.sep]
+        return head + tail, [0] * len(head) + [1] * len(tail)
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.pieces)

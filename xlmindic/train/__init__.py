@@ -1,0 +1,1 @@
+"""The one training step, with its optimiser, checkpoints and pretraining loop."""
