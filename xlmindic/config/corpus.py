@@ -1,0 +1,56 @@
+"""The [corpus] and [tokenizer] tables of a study."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from xlmindic.config.schema import Bounds, Count, Fraction, LanguageCode, Positive
+from xlmindic.errors import XlmindicError
+
+Format = Literal["lines", "blocks", "jsonl", "parquet"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Files or a Hub data set. `path` and `subset` may hold {language}, {iso3} and {script}."""
+
+    path: str | None = None
+    hub: str | None = None
+    subset: str | None = None
+    split: str = "train"
+    revision: str | None = None
+    format: Format | None = None  # by default, from each file's name
+    field: str = "text"
+    languages: tuple[LanguageCode, ...] = ()  # by default, all of the study's
+    max_mb: Positive | None = None  # for each language
+
+    def __post_init__(self) -> None:
+        if bool(self.path) == bool(self.hub):
+            raise XlmindicError("give either 'path' (files) or 'hub' (a data set's id).")
+        if self.path and (self.subset or self.revision or self.split != "train"):
+            raise XlmindicError("'subset', 'split' and 'revision' go with 'hub', not with 'path'.")
+
+
+@dataclass(frozen=True)
+class CorpusConfig:
+    sources: tuple[Source, ...] = (Source(hub="HuggingFaceFW/fineweb-2", subset="{iso3}_{script}"),)
+    max_mb: dict[LanguageCode, Positive] = field(default_factory=dict)
+    held_out: Annotated[float, Bounds(0, 1, exclusive=True)] = 0.02
+    filter_script: bool = True
+    filter_duplicates: bool = True
+    min_characters: Count = 1
+    max_characters: Count | None = None
+    exclude: tuple[str, ...] = ()  # evaluation files
+    max_bad_records: Fraction = 0.01
+
+    def __post_init__(self) -> None:
+        if self.max_characters and self.max_characters < self.min_characters:
+            raise XlmindicError("max_characters is below min_characters, so no document could be kept.")
+
+
+@dataclass(frozen=True)
+class TokenizerConfig:
+    vocab_size: Annotated[int, Bounds(16, 1_000_000)] = 32_000
+    temperature: Positive = 2.0
+    # SentencePiece indexes its input with 32 bits, and transliteration lengthens text.
+    sample_characters: Annotated[int, Bounds(1_000, 1_000_000_000)] = 20_000_000
+    character_coverage: Annotated[float, Bounds(0.98, 1)] = 0.99995
