@@ -1,0 +1,87 @@
+"""A transformers tokenizer, behind our interface."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from xlmindic.errors import XlmindicError
+from xlmindic.hub.checkpoints import find_file
+from xlmindic.text.pipeline import Pipeline
+from xlmindic.tokenizer.base import SpecialIds, Tokenizer
+
+
+class HubTokenizer(Tokenizer):
+    """With a pipeline, text goes through it first. Without one it is left as it is, as transformers would."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, special: SpecialIds, pipeline: Pipeline | None):
+        self.backend, self.special, self.pipeline = backend, special, pipeline
+        backend.no_padding()
+        backend.no_truncation()
+
+    @functools.cached_property
+    def pieces(self) -> Sequence[str]:
+        by_id = {number: piece for piece, number in self.backend.get_vocab().items()}
+        return [by_id.get(number, "") for number in range(max(by_id) + 1)]
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        digest = hashlib.sha256(self.backend.to_str().encode()).hexdigest()[:16]
+        return {"pipeline": self.pipeline and self.pipeline.record(), "vocabulary": digest}
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        # "[SEP]" in a user's text is text. Pickling loses this setting, so it is made here.
+        self.backend.encode_special_tokens = True
+        prepared = list(map(self.pipeline, texts) if self.pipeline else texts)
+        return [text.ids for text in self.backend.encode_batch_fast(prepared, add_special_tokens=False)]
+
+    def encode_words(self, words: Sequence[str]) -> list[list[int]]:
+        return self.encode([f" {word}" for word in words] if self._word_mark == "Ġ" else words)
+
+    def word_starts(self) -> np.ndarray:
+        if self._word_mark == "##":
+            return np.array([not piece.startswith("##") for piece in self.pieces])
+        return np.array([piece.startswith(self._word_mark) for piece in self.pieces])
+
+    def frame(self, first: Sequence[int], second: Sequence[int] | None = None) -> tuple[list[int], list[int]]:
+        if second is not None and self._doubles_separator:
+            ids, _ = super().frame(first, [self.special.sep, *second])
+            return ids, [0] * len(ids)
+        return super().frame(first, second)
+
+    @functools.cached_property
+    def _doubles_separator(self) -> bool:
+        """RoBERTa's tokenizers do, and keep to one segment. MiniLM shows that the model type cannot tell."""
+        return self.backend.num_special_tokens_to_add(is_pair=True) == 4
+
+    @functools.cached_property
+    def _word_mark(self) -> str:
+        if isinstance(self.backend.model, tokenizers.models.WordPiece):
+            return "##"
+        return "Ġ" if "ByteLevel" in json.dumps(json.loads(self.backend.to_str())["pre_tokenizer"]) else "▁"
+
+
+def load_tokenizer(source: str, schemes: Sequence[str] = ()) -> HubTokenizer:
+    """From a Hub id or a folder. `schemes` transliterate the text before the tokenizer sees it."""
+    pipeline = Pipeline(schemes) if schemes else None
+    # Given none of these, transformers makes up a tokenizer that knows only its special tokens.
+    vocabularies = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model")
+    if not any(
+        find_file(source, name) for name in (*vocabularies, "sentencepiece.model", "sentencepiece.bpe.model")
+    ):
+        raise XlmindicError(f"{source} has no tokenizer.json or vocabulary. Save its tokenizer there too.")
+    import transformers
+
+    try:
+        loaded = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        backend = loaded.backend_tokenizer
+    except Exception as error:  # transformers raises many kinds for files that it cannot use
+        reason = str(error).strip().splitlines()[0]
+        raise XlmindicError(f"transformers cannot load the tokenizer of {source}: {reason}") from None
+    ids = [getattr(loaded, f"{name}_token_id") for name in ("pad", "unk", "cls", "sep", "mask")]
+    # A tokenizer that is only measured, such as GPT-2's, need not have an encoder's special tokens.
+    return HubTokenizer(backend, SpecialIds(*(-1 if number is None else number for number in ids)), pipeline)

@@ -1,0 +1,40 @@
+"""The shape of an encoder, and how it is computed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import jax
+
+Family = Literal["albert", "rembert", "bert", "roberta", "xlm-roberta"]
+
+
+@dataclass(frozen=True)
+class EncoderConfig:
+    family: Family  # transformers' `model_type`
+    vocab_size: int
+    embedding_size: int
+    output_embedding_size: int
+    hidden_size: int
+    layers: int
+    heads: int
+    ffn_size: int
+    max_length: int = 512  # tokens, the special ones included
+    position_offset: int = 0  # RoBERTa numbers its first token 2
+    segment_types: int = 2
+    activation: str = "gelu"
+    norm_epsilon: float = 1e-12
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    tied_decoder: bool = True
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Choices that change speed and memory. Parameters, softmax and loss are float32 whatever they are."""
+
+    dtype: str = "float32"
+    remat: bool = False
+
+
+def fastest_dtype(platform: str | None = None) -> str:
+    return "float32" if (platform or jax.default_backend()) == "cpu" else "bfloat16"
