@@ -1,0 +1,82 @@
+"""Checks of callers' arrays, and the arithmetic that all kernels share."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from xlmindic.errors import XlmindicError
+
+Vectors = ArrayLike | Sequence[ArrayLike]
+
+# A TPU's default matrix product rounds its inputs to bfloat16.
+einsum = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+# Vectors whose spread is under this share of their length differ only by float32 rounding.
+_ROUNDING = 2e-6
+
+
+def as_matrices(vectors: Vectors) -> list[ArrayLike]:
+    """One `[points, width]` array for each language."""
+    matrices = [item if isinstance(item, jax.Array) else np.asarray(item) for item in vectors]  # type: ignore[union-attr]
+    shapes = [matrix.shape for matrix in matrices]
+    if not shapes or any(len(shape) != 2 or 0 in shape for shape in shapes):
+        raise XlmindicError(f"Give one [points, width] array for each language. The shapes are {shapes[:5]}.")
+    if len({width for _, width in shapes}) > 1:
+        raise XlmindicError(f"Every language's vectors must have one width. The shapes are {shapes}.")
+    return list(matrices)
+
+
+def as_parallel(vectors: Vectors, at_least: int = 2) -> jax.Array:
+    """float32 `[languages, sentences, width]`."""
+    if not isinstance(vectors, jax.Array | np.ndarray):
+        matrices = as_matrices(vectors)
+        if len(set(counts := [np.shape(matrix)[0] for matrix in matrices])) > 1:
+            raise XlmindicError(f"Every language needs a vector for each sentence. The counts are {counts}.")
+        vectors = jnp.stack(matrices)
+    array = jnp.asarray(vectors, jnp.float32)
+    if array.ndim != 3 or 0 in array.shape or array.shape[1] < at_least:
+        raise XlmindicError(
+            f"Give [languages, sentences, width] with at least {at_least} sentences, not {array.shape}."
+        )
+    return require_finite(array)
+
+
+def require_finite(array: jax.Array) -> jax.Array:
+    # Under a caller's own jit there are no numbers to look at yet.
+    if not isinstance(array, jax.core.Tracer) and not _is_finite(array):
+        raise XlmindicError("The vectors hold NaN or infinity. Check the model that made them.")
+    return array
+
+
+@jax.jit
+def _is_finite(array: jax.Array) -> jax.Array:
+    return jnp.isfinite(array.sum())
+
+
+def squared_length(vectors: jax.Array) -> jax.Array:
+    return jnp.square(vectors).sum(-1)
+
+
+def normalise(vectors: jax.Array) -> jax.Array:
+    """Unit vectors. A zero vector stays zero, so its cosine with anything is 0."""
+    squares = squared_length(vectors)[..., None]
+    return vectors * jax.lax.rsqrt(jnp.where(squares > 0, squares, 1))
+
+
+def centre(vectors: jax.Array) -> jax.Array:
+    """Each language's vectors less their mean, and exactly zero if they are all the same."""
+    # The mean of the offsets from one member keeps the digits that a large shared part would round away.
+    first = vectors[..., :1, :]
+    offsets = vectors - first
+    centred = offsets - offsets.mean(-2, keepdims=True)
+    varies = squared_length(centred).mean(-1, keepdims=True) > noise_floor(first)
+    return jnp.where(varies[..., None], centred, 0)
+
+
+def noise_floor(vectors: jax.Array) -> jax.Array:
+    """The squared distance from each vector that rounding alone can explain."""
+    return _ROUNDING**2 * squared_length(vectors)
