@@ -35,6 +35,6 @@ class Skeleton(Generic[M]):
         return {_name(path): variable[...] for path, variable in nnx.to_flat_state(state)}
 
     def bind(self, weights: Mapping[str, Any]) -> M:
-        """The module, holding `weights`. Extra names are ignored, and a head that is not called may lack its own."""
+        """The module, holding `weights`. Extra ones are ignored, and those of an unused head may lack."""
         state = [(path, nnx.Param(weights.get(_name(path)))) for path, _ in self._variables]
         return nnx.merge(self._graph, nnx.from_flat_state(state))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -42,3 +43,10 @@ def state_sharding(mesh: Mesh, state: Any) -> Any:
         return NamedSharding(mesh, P(*[None] * axes[0], "fsdp"))
 
     return jax.tree.map(place, state)
+
+
+def place(tree: Any, sharding: NamedSharding) -> Any:
+    """Host arrays onto the mesh. Each process fills its own devices from its own copy."""
+    return jax.tree.map(
+        lambda array: jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__), tree
+    )

@@ -1,0 +1,92 @@
+"""The [model] and [pretrain] tables of a study. The defaults are ALBERT base as the paper trained it."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from xlmindic.config.schema import Bounds, Count, Natural, NonNegative, Positive
+from xlmindic.errors import XlmindicError
+
+Masking = Literal["token", "word", "ngram"]
+Length = Annotated[int, Bounds(16, 8192)]
+Width = Annotated[int, Bounds(2, 65_536)]
+Share = Annotated[float, Bounds(0, 1, exclusive=True)]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    family: Literal["albert", "rembert"] = "albert"
+    embedding_size: Width = 128
+    output_embedding_size: Width | None = None  # RemBERT's; the hidden size by default
+    hidden_size: Width = 768
+    layers: Annotated[int, Bounds(1, 128)] = 12
+    heads: Count | None = None  # one for each 64 of the hidden size by default
+    ffn_size: Width | None = None  # four times the hidden size by default
+    max_length: Length | None = None  # the pretraining length by default: later positions would be untrained
+    dropout: Annotated[float, Bounds(0, 0.9)] = 0.0
+    init: Literal["bert", "fast"] = "bert"
+    start_from: str | None = None  # an encoder to go on pretraining; its shape and tokenizer are used
+
+    def __post_init__(self) -> None:
+        if self.hidden_size % self.head_count:
+            raise XlmindicError(
+                f"{self.head_count} heads do not divide hidden_size = {self.hidden_size}. Set 'heads'."
+            )
+        if self.output_embedding_size and self.family == "albert":
+            raise XlmindicError("ALBERT's output embedding is its input one. Remove 'output_embedding_size'.")
+
+    @property
+    def head_count(self) -> int:
+        return self.heads or max(self.hidden_size // 64, 1)
+
+
+@dataclass(frozen=True)
+class PretrainConfig:
+    steps: Annotated[int, Bounds(0, 100_000_000)] = 1_000_000
+    batch_size: Annotated[int, Bounds(1, 1_048_576)] = 256
+    sequence_length: Length = 512
+    temperature: Positive = 2.0
+    masking: Masking | None = None  # n-grams for ALBERT, and tokens for the others, by default
+    mask_rate: Share = 0.15
+    optimizer: Literal["adamw", "lamb"] = "adamw"
+    learning_rate: Positive = 1.25e-4
+    warmup_steps: Natural | None = None  # a tenth of the steps by default, and at most 5,000
+    weight_decay: NonNegative = 0.01
+    clip_norm: Positive = 1.0
+    epsilon: Positive = 1e-6
+    beta2: Share = 0.999
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+
+    # These say how the run is carried out, and may change when it resumes.
+    fsdp: Count = 1
+    microbatches: Count = 1
+    remat: bool = False
+    checkpoint_every: Count = 1000
+    keep_checkpoints: Count = 2
+    keep_every: Count | None = None
+    log_every: Count = 100
+    evaluate_every: Count = 5000
+    held_out_sequences: Count = 256  # at most, for each language
+
+    def __post_init__(self) -> None:
+        if self.batch_size % self.microbatches:
+            raise XlmindicError(
+                f"microbatches = {self.microbatches} does not divide batch_size = {self.batch_size}. Change one."
+            )
+        if self.steps and self.warmup > self.steps:
+            raise XlmindicError(f"warmup_steps = {self.warmup} is more than steps = {self.steps}. Lower it.")
+
+    @property
+    def warmup(self) -> int:
+        return min(self.steps // 10, 5000) if self.warmup_steps is None else self.warmup_steps
+
+    def recipe(self) -> dict[str, Any]:
+        """The keys that decide which model comes out."""
+        values = dataclasses.asdict(self) | {"warmup_steps": self.warmup}
+        return {key: value for key, value in values.items() if key not in _CARRYING_OUT}
+
+
+_CARRYING_OUT = frozenset(
+    "fsdp microbatches remat checkpoint_every keep_checkpoints keep_every log_every evaluate_every "  # noqa: SIM905
+    "held_out_sequences".split()
+)

@@ -1,0 +1,97 @@
+"""Cut one language's documents into full rows, each of which can be read without the others.
+
+Picture the documents end to end, with a gap after each for its special tokens. Row n holds the n-th
+window of that line. The gaps inside a window pay for the special tokens of all its texts but one, so
+every window fits, and every token is in exactly one row.
+"""
+
+import bisect
+import functools
+import itertools
+import resource
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xlmindic.corpus.shards import Shard
+from xlmindic.tokenizer.base import SpecialIds
+
+
+@dataclass(frozen=True)
+class Layout:
+    length: int
+    special: SpecialIds
+    # Leave a second [SEP] in each text, which `sentence_order` moves between its two segments.
+    paired: bool
+
+    @property
+    def gap(self) -> int:
+        return 3 if self.paired else 2
+
+    @property
+    def slack(self) -> int:
+        """How far a window's edge may move back to a word's start. Half a word would give the order away."""
+        return max(self.length // 128, 2) if self.paired else 0
+
+    @property
+    def stride(self) -> int:
+        return self.length - self.gap - self.slack
+
+
+def _mappable_shards() -> int:
+    """A mapped shard holds two files open, and the usual soft limit of 1,024 is too few for 300 GB."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    return wanted // 4
+
+
+@functools.lru_cache(maxsize=_mappable_shards())
+def _mapped(shard: Shard) -> tuple[np.ndarray, memoryview]:
+    tokens, ends = shard.load()
+    # Both are several times quicker to index than a np.memmap.
+    return np.asarray(tokens), np.asarray(ends).data
+
+
+class Windows:
+    def __init__(self, shards: Sequence[Shard], layout: Layout, word_starts: np.ndarray):
+        self._shards, self._layout, self._word_starts = shards, layout, word_starts
+        spans = (shard.n_tokens + layout.gap * (shard.n_documents - 1) for shard in shards)
+        self._firsts = [0, *itertools.accumulate(-(-span // layout.stride) for span in spans)]
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def fill(self, window: int, ids: np.ndarray, documents: np.ndarray) -> None:
+        """Write the window into one row, which must hold padding."""
+        shard = bisect.bisect(self._firsts, window) - 1
+        tokens, ends = _mapped(self._shards[shard])
+        place = (window - self._firsts[shard]) * self._layout.stride
+        start, document = self._edge(place, tokens, ends)
+        stop, _ = self._edge(place + self._layout.stride, tokens, ends)
+        at, gap, special = 0, self._layout.gap, self._layout.special
+        for number in itertools.count(1):
+            if start >= stop:
+                return
+            end = min(ends[document], stop)
+            after = at + end - start + gap
+            ids[at] = special.cls
+            ids[at + 1 : after - gap + 1] = tokens[start:end]
+            ids[after - gap + 1 : after] = special.sep
+            documents[at:after] = number
+            at, start, document = after, end, document + 1
+
+    def _edge(self, place: int, tokens: np.ndarray, ends: memoryview) -> tuple[int, int]:
+        """The first token of the window that begins at `place` on the line, and its document."""
+        gap = self._layout.gap
+        document = bisect.bisect(range(len(ends)), place, key=lambda index: ends[index] + gap * index)
+        first = ends[document - 1] if document else 0
+        token = place - gap * document
+        if document == len(ends) or token <= first:
+            return first, document
+        for earlier in range(token, max(token - self._layout.slack, first) - 1, -1):
+            if self._word_starts[tokens[earlier]]:
+                return earlier, document
+        return token, document

@@ -1,0 +1,51 @@
+"""Several processes working on one job."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from xlmindic import progress
+from xlmindic.errors import XlmindicError
+
+T = TypeVar("T")
+
+
+def join_hosts(coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Without a coordinator, JAX asks the cloud's metadata server, so this runs only when asked to."""
+    # JAX's own service would swallow SIGTERM; the training loop handles it.
+    jax.config.update("jax_enable_preemption_service", False)
+    if coordinator is None:
+        jax.distributed.initialize()
+    else:
+        jax.distributed.initialize(coordinator, count, index, cluster_detection_method="deactivate")
+    progress.console.quiet = not is_leader()
+
+
+def is_leader() -> bool:
+    return jax.process_index() == 0
+
+
+def share(jobs: Sequence[T]) -> Sequence[T]:
+    """This host's part of jobs that need only its own devices."""
+    return jobs[jax.process_index() :: jax.process_count()]
+
+
+def together(work: Callable[[], object]) -> None:
+    """Each host does `work`, and waits for the others. If one is refused, they all stop."""
+    refusal = None
+    try:
+        work()
+    except (XlmindicError, OSError) as error:
+        refusal = error
+    failed = np.array([refusal is not None])
+    if jax.process_count() > 1:
+        failed = multihost_utils.process_allgather(failed, tiled=True)
+    if failed.any():
+        raise refusal or XlmindicError(f"Host {failed.argmax()} stopped with an error. See its output.")
+
+
+def on_leader(work: Callable[[], object]) -> None:
+    together(work if is_leader() else lambda: None)

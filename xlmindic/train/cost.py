@@ -1,0 +1,40 @@
+"""What a training step costs, and what accelerators offer."""
+
+import math
+from typing import Any
+
+from xlmindic.data.masking import target_slots
+from xlmindic.models.build import model_skeleton
+from xlmindic.models.config import Compute, EncoderConfig
+from xlmindic.train.program import Program
+
+# The makers' dense bfloat16 peaks in TFLOP/s, for one JAX device: a core on v3, and otherwise a chip.
+_PEAKS = {
+    "TPU v3": 61.5,
+    "TPU v4": 275,
+    "TPU v5 lite": 197,
+    "TPU v6 lite": 918,
+    "NVIDIA A100": 312,
+    "NVIDIA H100 80GB": 989,
+    "NVIDIA H200": 989,
+}
+
+
+def peak_flops(device: Any) -> float | None:
+    return next((peak * 1e12 for kind, peak in _PEAKS.items() if device.device_kind.startswith(kind)), None)
+
+
+def count_parameters(config: EncoderConfig) -> int:
+    """With the pretraining heads."""
+    return sum(map(math.prod, model_skeleton(config, Compute()).shapes.values()))
+
+
+def step_flops(program: Program) -> int:
+    """Of the model's matrix products, forward and backward. What remat repeats is not counted."""
+    model, settings = program.model, program.settings
+    length, hidden = settings.sequence_length, model.hidden_size
+    layer = 4 * hidden * hidden + 2 * hidden * model.ffn_size + 2 * length * hidden
+    projection = model.embedding_size * hidden * (model.family in ("albert", "rembert"))
+    head = model.output_embedding_size * (hidden + model.vocab_size)
+    slots = target_slots(length, settings.mask_rate, program.objective.masking)
+    return 6 * settings.batch_size * (length * (model.layers * layer + projection) + slots * head)

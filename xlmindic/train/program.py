@@ -1,0 +1,153 @@
+"""The compiled parts of a pretraining run. Training runs them, and `plan` compiles the very same step."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+
+from xlmindic.config.training import PretrainConfig
+from xlmindic.data.batches import Rows
+from xlmindic.data.packing import Layout
+from xlmindic.errors import XlmindicError
+from xlmindic.models.build import model_skeleton
+from xlmindic.models.config import Compute, EncoderConfig, fastest_dtype
+from xlmindic.models.weights import Weights
+from xlmindic.parallel.mesh import batch_sharding, replicated, state_sharding
+from xlmindic.tokenizer.base import SpecialIds
+from xlmindic.train.objective import Objective, averaged, pretraining_loss
+from xlmindic.train.optimizer import make_optimizer
+from xlmindic.train.step import Metrics, TrainState, start_state, train_step
+
+
+class Constants(NamedTuple):
+    """Arguments, and not part of the program, so that arms and seeds share one compilation."""
+
+    seed: Any
+    word_starts: Any
+
+
+@dataclass(frozen=True)
+class Program:
+    model: EncoderConfig
+    settings: PretrainConfig
+    special: SpecialIds
+    mesh: Mesh
+
+    def __post_init__(self) -> None:
+        check_batch(self.settings, self.mesh.size)
+
+    @property
+    def objective(self) -> Objective:
+        albert = self.model.family == "albert"
+        masking = self.settings.masking or ("ngram" if albert else "token")
+        return Objective(self.special, masking, self.settings.mask_rate, sentence_order=albert)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.settings.sequence_length, self.special, self.objective.sentence_order)
+
+    @property
+    def compute(self) -> Compute:
+        precision, platform = self.settings.precision, self.mesh.devices.flat[0].platform
+        return Compute(fastest_dtype(platform) if precision == "auto" else precision, self.settings.remat)
+
+    @property
+    def optimizer(self) -> optax.GradientTransformation:
+        settings = self.settings
+        return make_optimizer(
+            name=settings.optimizer,
+            learning_rate=settings.learning_rate,
+            warmup_steps=settings.warmup,
+            steps=settings.steps,
+            weight_decay=settings.weight_decay,
+            clip_norm=settings.clip_norm,
+            epsilon=settings.epsilon,
+            beta2=settings.beta2,
+        )
+
+    @functools.cached_property
+    def abstract_state(self) -> TrainState:
+        """Shapes, types and shardings."""
+        shapes = model_skeleton(self.model, self.compute).shapes
+        weights = {name: jax.ShapeDtypeStruct(shape, jnp.float32) for name, shape in shapes.items()}
+        state = jax.eval_shape(functools.partial(start_state, optimizer=self.optimizer), weights)
+        return jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            state,
+            state_sharding(self.mesh, state),
+        )
+
+    @functools.cached_property
+    def start(self) -> Any:
+        """weights -> state"""
+        shardings = state_sharding(self.mesh, self.abstract_state)
+        return jax.jit(functools.partial(start_state, optimizer=self.optimizer), out_shardings=shardings)
+
+    @functools.cached_property
+    def step(self) -> Any:
+        """(state, rows, constants, stop) -> (state, metrics). The old state is donated.
+
+        `stop` has a number for each device, and its maximum comes back among the metrics. That is how all
+        hosts learn, at the same step, that one of them was told to stop.
+        """
+        shardings = (state_sharding(self.mesh, self.abstract_state), replicated(self.mesh))
+        return jax.jit(self._step, donate_argnums=0, out_shardings=shardings)
+
+    @functools.cached_property
+    def score(self) -> Any:
+        """(weights, rows, number of the first row, constants) -> sums over the rows' targets"""
+        return jax.jit(self._score, out_shardings=replicated(self.mesh))
+
+    def lower_step(self) -> jax.stages.Lowered:
+        """Needs no data, and no real devices."""
+
+        def array(shape: tuple[int, ...], dtype: Any = jnp.int32, split: bool = True) -> Any:
+            sharding = (batch_sharding if split else replicated)(self.mesh)
+            return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
+
+        rows = array((self.settings.batch_size, self.settings.sequence_length))
+        constants = Constants(array((), split=False), array((self.model.vocab_size,), bool, split=False))
+        return self.step.lower(self.abstract_state, Rows(rows, rows), constants, array((self.mesh.size,)))
+
+    def _loss(self, weights: Weights, batch: Any, key: jax.Array | None) -> tuple[jax.Array, Metrics]:
+        return pretraining_loss(model_skeleton(self.model, self.compute).bind(weights), batch, key)
+
+    def _step(
+        self, state: TrainState, rows: Rows, constants: Constants, stop: jax.Array
+    ) -> tuple[TrainState, Metrics]:
+        data_key, dropout_key = jax.random.split(jax.random.key(constants.seed))
+        numbers = jnp.arange(len(rows.ids))
+        batch = self.objective.prepare(
+            jax.random.fold_in(data_key, state.step), rows, numbers, constants.word_starts
+        )
+        batch = jax.lax.with_sharding_constraint(averaged(batch), batch_sharding(self.mesh))
+        state, metrics = train_step(
+            state,
+            batch,
+            dropout_key,
+            loss=self._loss,
+            optimizer=self.optimizer,
+            mesh=self.mesh,
+            microbatches=self.settings.microbatches,
+        )
+        del metrics["mask_loss"]  # only the held-out scores have the count that it needs
+        return state, {**metrics, "tokens": (rows.documents > 0).sum(), "stop": stop.max()}
+
+    def _score(self, weights: Weights, rows: Rows, first: jax.Array, constants: Constants) -> Metrics:
+        # One key for every step and seed: the curve then moves only because the model does.
+        numbers = first + jnp.arange(len(rows.ids))
+        batch = self.objective.prepare(jax.random.key(0), rows, numbers, constants.word_starts)
+        _, sums = self._loss(jax.lax.with_sharding_constraint(weights, replicated(self.mesh)), batch, None)
+        return {**sums, "targets": batch.tokens.weights.sum(), "masks": batch.hidden.sum()}
+
+
+def check_batch(settings: PretrainConfig, devices: int) -> None:
+    if settings.batch_size % (devices * settings.microbatches):
+        raise XlmindicError(
+            f"pretrain.batch_size = {settings.batch_size} cannot be split evenly over {devices} devices and "
+            f"{settings.microbatches} microbatches. Make it a multiple of {devices * settings.microbatches}."
+        )
