@@ -1,0 +1,166 @@
+"""Measure one model's geometry on parallel sentences."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from xlmindic import metrics
+from xlmindic.analysis.activations import PointFiles, sentence_vectors
+from xlmindic.analysis.geometry_csv import write_differences, write_geometry
+from xlmindic.analysis.geometry_result import Geometry, Measure, Projection, Reading
+from xlmindic.analysis.tokens import Tokens, tokenize
+from xlmindic.analysis.training_data import training_sizes
+from xlmindic.config.geometry import GeometryConfig
+from xlmindic.errors import XlmindicError
+from xlmindic.files import cache_folder, fingerprint
+from xlmindic.metrics.kernel_alignment import FEWEST_SENTENCES
+from xlmindic.models.config import EncoderConfig
+from xlmindic.models.pretrained import Pretrained
+from xlmindic.progress import track, warn
+from xlmindic.readers.parallel import Parallel
+from xlmindic.tokenizer import fertility
+
+__all__ = ["Geometry", "check_geometry", "measure_geometry", "write_differences", "write_geometry"]
+
+MAX_POINTS = 2_000_000  # the neighbour search takes time as their square
+_POINTS_DRAWN = 300  # of each language
+_PAIR_METRICS = 7
+
+
+def check_geometry(encoder: EncoderConfig, parallel: Parallel, config: GeometryConfig) -> None:
+    """Raise, before any work, if a model of this shape cannot be measured on these sentences."""
+    languages, rows = sorted(parallel.sentences), min(map(len, parallel.sentences.values()), default=0)
+    if len(languages) < 2 or rows < FEWEST_SENTENCES:
+        raise XlmindicError(
+            f"Geometry needs at least 2 languages and {FEWEST_SENTENCES} rows, and has "
+            f"{len(languages)} and {rows}. Give more."
+        )
+    if missing := sorted({code for group in config.groups for code in group} - set(languages)):
+        raise XlmindicError(
+            f"A PCA group names {', '.join(missing)}, which is not measured. "
+            f"Choose from: {', '.join(languages)}."
+        )
+    layers = _layers(encoder, config)
+    if layers[-1] > encoder.layers:
+        raise XlmindicError(f"There is no layer {layers[-1]}. Choose layers from 0 to {encoder.layers}.")
+    _check_size(len(languages), rows, len(layers), encoder.hidden_size, config.resamples)
+
+
+def _check_size(languages: int, rows: int, layers: int, width: int, resamples: int) -> None:
+    _check_points(languages * rows, "sentences")
+    vectors = 4 * languages * rows * width * (layers + 6)
+    by_pair = languages**2 * _PAIR_METRICS * (2 * layers * resamples + 12 * rows)
+    needed = vectors + by_pair + 4 * rows * resamples
+    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise XlmindicError(
+            f"{languages} languages × {rows:,} rows × {layers} layers need {needed / 2**30:,.0f} GiB, "
+            f"and this machine has {memory / 2**30:,.0f}. Measure fewer languages, rows or layers."
+        )
+
+
+def _check_points(count: int, kind: str) -> None:
+    if count > MAX_POINTS:
+        raise XlmindicError(f"{count:,} {kind} are over the limit of {MAX_POINTS:,}. Measure fewer rows.")
+
+
+def _layers(encoder: EncoderConfig, config: GeometryConfig) -> list[int]:
+    return sorted(set(config.layers or range(encoder.layers + 1)))
+
+
+def measure_geometry(model: Pretrained, parallel: Parallel, config: GeometryConfig) -> Geometry:
+    """Every metric for every layer and pair of languages, from one forward pass on the local devices."""
+    check_geometry(model.config, parallel, config)
+    # One order, whatever the caller's, so that not even rounding depends on it.
+    sentences = dict(sorted(parallel.sentences.items()))
+    tokens = tokenize(model, [text for texts in sentences.values() for text in texts], config.level)
+    readings, layers = _readings(model, sentences, tokens), _layers(model.config, config)
+    if config.level == "sentence":
+        measures, projections = _measure(model, list(sentences), tokens, config, None)
+    else:
+        _check_points(len(tokens.point_text), f"{config.level}s")
+        # Not the system's temporary folder, which is often held in memory.
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="points-", dir=cache_folder()) as folder:
+            points = PointFiles(Path(folder), model.config.hidden_size)
+            measures, projections = _measure(model, list(sentences), tokens, config, points)
+    return Geometry(
+        name=model.name,
+        pretrain_seed=model.pretrain_seed,
+        languages=list(sentences),
+        layers=layers,
+        pooling=config.pooling,
+        level=config.level,
+        sentences=len(tokens.lengths) // len(sentences),
+        dropped=parallel.dropped,
+        text_digest=fingerprint(sentences),
+        readings=readings,
+        training_sizes=training_sizes(model, config),
+        projections=projections,
+        measures=measures,
+    )
+
+
+def _readings(model: Pretrained, sentences: Mapping[str, list[str]], tokens: Tokens) -> dict[str, Reading]:
+    quality = fertility.measure(model.tokenizer, sentences).languages
+    cut = tokens.truncated.reshape(len(sentences), -1).sum(1).tolist()
+    if sum(cut):
+        warn(f"{model.name}: sentences cut to {model.config.max_length} tokens: {sum(cut):,}.")
+    return {
+        code: Reading(quality[code].fertility, quality[code].unknown, quality[code].length, count)
+        for code, count in zip(sentences, cut, strict=True)
+    }
+
+
+def _measure(
+    model: Pretrained, languages: list[str], tokens: Tokens, config: GeometryConfig, files: PointFiles | None
+) -> tuple[dict[str, Measure], list[Projection]]:
+    layers, rows = _layers(model.config, config), len(tokens.lengths) // len(languages)
+    pooled = sentence_vectors(model, tokens, layers, config, files)
+    bounds = np.searchsorted(tokens.point_text, rows * np.arange(1, len(languages)))
+    measures: dict[str, Measure] = {}
+    with track(f"Measuring {model.name}", len(layers), "layers") as advance:
+        for index, layer in enumerate(layers):
+            vectors = points = pooled.pop(layer).reshape(len(languages), rows, -1)
+            estimates = metrics.all_metrics(vectors)
+            if files:
+                points = np.split(files.read(layer), bounds)
+                estimates["phi"] = metrics.phi(points, np.split(tokens.point_text % rows, bounds))
+            for metric, estimate in estimates.items():
+                _store(measures, metric, estimate, index, len(layers), config.resamples)
+            advance()
+    by_language = dict(zip(languages, points if files else np.asarray(points), strict=True))
+    return measures, [_project(by_language, group) for group in config.groups or [languages] if group]
+
+
+def _store(
+    measures: dict[str, Measure],
+    metric: str,
+    estimate: metrics.Estimate,
+    at: int,
+    layers: int,
+    resamples: int,
+) -> None:
+    if metric not in measures:
+        shape = (layers, *estimate.value.shape)
+        # Shifts are small, so three digits of them are more than an interval shows.
+        measures[metric] = Measure(
+            *np.empty((2, *shape), np.float32), np.empty((*shape, resamples), np.float16)
+        )
+    value, chance, shifts = measures[metric]
+    with np.errstate(over="ignore", invalid="ignore"):  # Γ may be out of range, and is then flagged
+        value[at], chance[at] = estimate.value, estimate.chance
+        shifts[at] = metrics.bootstrap(estimate, resamples)
+
+
+def _project(points: Mapping[str, np.ndarray | jax.Array], group: Sequence[str]) -> Projection:
+    members = {code: points[code] for code in sorted(set(group))}
+    coordinates, shares = metrics.pca(np.concatenate(list(members.values())))
+    parts = np.split(coordinates, np.cumsum([len(each) for each in members.values()])[:-1])
+    drawn = [part[np.linspace(0, len(part) - 1, min(len(part), _POINTS_DRAWN), dtype=int)] for part in parts]
+    return Projection(
+        {code: part.tolist() for code, part in zip(members, drawn, strict=True)}, shares.tolist()
+    )
