@@ -1,0 +1,94 @@
+"""The normaliser and then any schemes: all that happens to text before a tokenizer sees it."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from xlmindic.errors import XlmindicError
+from xlmindic.text.libraries import LIBRARIES, Convert
+from xlmindic.text.normalise import NORMALISER_VERSION, normalise, normaliser_steps
+from xlmindic.text.schemes import Scheme, find_scheme
+from xlmindic.text.steps import Compose, Step
+
+_RECORD_VERSION = 1
+_UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
+_UP_TO_LAST_LINE = re.compile(r".*\n", re.DOTALL)
+
+
+class Pipeline:
+    """`schemes` are names or paths of table files, applied in order. With none, text is only normalised."""
+
+    def __init__(self, schemes: Sequence[str] = ()) -> None:
+        names = [schemes] if isinstance(schemes, str) else schemes
+        self.schemes = tuple(find_scheme(str(name)) for name in names)
+
+    def __call__(self, text: str) -> str:
+        return self.convert(text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pipeline) and self.schemes == other.schemes
+
+    def __hash__(self) -> int:
+        return hash(self.schemes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"schemes": self.schemes}
+
+    @functools.cached_property
+    def convert(self) -> Convert:
+        return _converter(self.schemes)
+
+    def stream(self, pieces: Iterable[str]) -> Iterator[str]:
+        """The output for text that arrives in pieces, wherever they are cut.
+
+        An unfinished word is held back, or an unfinished line when a scheme calls a library.
+        """
+        finished = _UP_TO_LAST_LINE if self.steps() is None else _UP_TO_LAST_SPACE
+        held: list[str] = []
+        for piece in pieces:
+            if head := finished.match(piece):
+                yield self.convert("".join([*held, head[0]]))
+                held, piece = [], piece[head.end() :]
+            held.append(piece)
+        if rest := "".join(held):
+            yield self.convert(rest)
+
+    def steps(self) -> list[Step] | None:
+        """The whole pipeline as data, or None when a scheme calls a library."""
+        return _steps(self.schemes)
+
+    def record(self) -> dict[str, Any]:
+        """JSON from which `from_record` makes the same pipeline, on any machine and in any later release."""
+        schemes = [scheme.record() for scheme in self.schemes]
+        return {"version": _RECORD_VERSION, "normaliser": NORMALISER_VERSION, "schemes": schemes}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Pipeline":
+        if (record["version"], record["normaliser"]) != (_RECORD_VERSION, NORMALISER_VERSION):
+            raise XlmindicError("this text pipeline was made by a later release. Upgrade xlmindic.")
+        pipeline = cls()
+        pipeline.schemes = tuple(map(Scheme.from_record, record["schemes"]))
+        return pipeline
+
+
+def _steps(schemes: Sequence[Scheme]) -> list[Step] | None:
+    steps = list(normaliser_steps())
+    for scheme in schemes:
+        if scheme.table is None:
+            return None
+        steps += [scheme.table, Compose()]
+    return steps
+
+
+@functools.lru_cache(maxsize=16)
+def _converter(schemes: tuple[Scheme, ...]) -> Convert:
+    from xlmindic.text.engine import compile_steps
+
+    if not schemes:
+        return normalise
+    if steps := _steps(schemes):
+        return compile_steps(steps)
+    before, last = _converter(schemes[:-1]), schemes[-1]
+    then = compile_steps([last.table, Compose()]) if last.table else LIBRARIES[last.name]
+    return lambda text: then(before(text))
