@@ -28,4 +28,5 @@ def transliterate(text: str, scheme: str | Sequence[str] = "iso15919") -> str:
 
 def transliterate_stream(pieces: Iterable[str], scheme: str | Sequence[str] = "iso15919") -> Iterator[str]:
     """The same output as `transliterate`, for text that arrives in pieces cut anywhere."""
-    return _Pipeline(scheme).stream(pieces)
+    pipeline = _Pipeline(scheme)
+    return map(pipeline, pipeline.recut(pieces))

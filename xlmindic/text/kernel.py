@@ -18,183 +18,197 @@ from xlmindic.text.program import (
 )
 
 # Short stretches let most text skip the steps that only a rare word needs.
-_STRETCH = 96
-_compiled = numba.njit(cache=True, nogil=True)
+_STRETCH = 64
+# The inner loops allocate nothing. Without the runtime they count no references, which is twice as fast.
+_inner = numba.njit(_nrt=False, forceinline=True)
+# An unsigned index needs no test for wrap-around.
+_Index = np.uint64
+_SPACE = np.uint32(32)
 
 
-@_compiled
+@numba.njit(cache=True, nogil=True)
 def run(utf32: bytes, program: Program) -> np.ndarray:
-    text = np.frombuffer(utf32, np.uint32)
-    output = np.empty(2 * len(text), np.uint32)
-    start = size = 0
-    while start < len(text):
-        end = start + _STRETCH if start + 2 * _STRETCH < len(text) else len(text)
-        while end < len(text) and text[end] != 32 and text[end] != 10:
-            end += 1
-        stretch = _run_steps(_copy(text[start:end], end - start), program)
-        if size + len(stretch) > len(output):
-            output = _copy(output[:size], 2 * (size + len(stretch)))
-        _write(stretch, output[size:])
-        start, size = end, size + len(stretch)
-    return output[:size]
+    """Each step reads `size` characters of `text` and writes to `spare`, and then the two swap."""
+    steps, triggers, symbols, choices, entries, pool, unicode, compositions = program
+    source = np.frombuffer(utf32, np.uint32)
+    output = np.empty(2 * len(source), np.uint32)
+    text, spare = np.empty(4096, np.uint32), np.empty(4096, np.uint32)
+    start = written = 0
+    while start < len(source):
+        size = _stretch_end(source, start) - start
+        if size > len(text):
+            text = np.empty(size, np.uint32)
+        _copy(source, start, text, 0, size)
+        start += size
+        seen = _triggers(text, size, triggers)
+        for step in range(len(steps)):
+            if not seen & steps[step].trigger:
+                continue
+            kind, growth = steps[step].kind, steps[step].growth
+            if size * growth + 3 > len(spare):
+                spare = np.empty(size * growth + 3, np.uint32)
+            if kind == COMPOSE:
+                size = _compose(spare, _decompose(text, size, spare, unicode), unicode, compositions)
+            elif kind == DROP_BESIDE:
+                size = _drop_beside(text, size, spare, symbols[step])
+            else:
+                size = _rewrite(text, size, spare, symbols[step], choices, entries, pool)
+            text, spare = spare, text
+            seen = _triggers(text, size, triggers)
+        if written + size > len(output):
+            full, output = output, np.empty(2 * (written + size), np.uint32)
+            _copy(full, 0, output, 0, written)
+        _copy(text, 0, output, written, size)
+        written += size
+    return output[:written]
 
 
-@_compiled
-def _write(source: np.ndarray, target: np.ndarray) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
+@_inner
+def _stretch_end(source: np.ndarray, start: int) -> int:
+    for end in range(start + _STRETCH, len(source)):
+        if source[end] == 32 or source[end] == 10:
+            return end
+    return len(source)
 
 
-@_compiled
-def _copy(source: np.ndarray, capacity: int) -> np.ndarray:
-    target = np.empty(capacity, np.uint32)
-    _write(source, target)
-    return target
+@_inner
+def _copy(source: np.ndarray, start: int, target: np.ndarray, at: int, count: int) -> None:
+    for index in range(count):
+        target[_Index(at + index)] = source[_Index(start + index)]
 
 
-@_compiled
-def _run_steps(text: np.ndarray, program: Program) -> np.ndarray:
-    seen = _triggers(text, program.triggers)
-    for step in range(len(program.steps)):
-        kind, trigger, growth = program.steps[step, 0], program.steps[step, 1], program.steps[step, 2]
-        if not seen & trigger:
-            continue
-        if kind == COMPOSE:
-            text = _compose(_decompose(text, program.unicode), program.unicode, program.compositions)
-        elif kind == DROP_BESIDE:
-            text = _drop_beside(text, program.symbols[step])
-        else:
-            symbols = program.symbols[step]
-            text = _rewrite(text, growth, symbols, program.choices, program.entries, program.pool)
-        seen = _triggers(text, program.triggers)
-    return text
-
-
-@_compiled
-def _triggers(text: np.ndarray, triggers: np.ndarray) -> int:
+@_inner
+def _triggers(text: np.ndarray, size: int, triggers: np.ndarray) -> int:
     """The bits of all neighbouring pairs. A step whose bits are missing would change nothing."""
     seen, first = ALWAYS, ANY_FIRST
-    for index in range(len(text)):
-        seen |= first & triggers[text[index], 1]
-        first = triggers[text[index], 0] | ANY_FIRST
+    for index in range(size):
+        seen |= first & triggers[text[index]].second
+        first = triggers[text[index]].first | ANY_FIRST
     return seen
 
 
-@_compiled
+@_inner
 def _rewrite(
     text: np.ndarray,
-    growth: int,
+    size: int,
+    output: np.ndarray,
     symbols: np.ndarray,
     choices: np.ndarray,
     entries: np.ndarray,
     pool: np.ndarray,
-) -> np.ndarray:
-    output = np.empty(len(text) * growth + 3, np.uint32)
-    one, two, length = np.uint64(1), np.uint64(2), np.uint64(len(text))  # unsigned: no test for wrap-around
-    index = size = np.uint64(0)
-    while index < length:
-        code = text[index]
-        index += one
-        following = text[index] if index < length else np.uint32(32)
-        entry = choices[np.uint32(symbols[code, 0] + symbols[following, 1])]
-        if entries[entry, 2]:
-            while not _fits(text, np.int64(index) - 1, entries[entry, 2], symbols, pool):
-                entry = entries[entry, 3]
-            index += entries[entry, 4]
-        start, count = np.uint64(entries[entry, 0]), np.uint64(entries[entry, 1])
-        # Three are always written, because a loop of varying length would be mispredicted.
-        first = pool[start]
-        output[size] = first if entry else code
-        output[size + one] = pool[start + one]
-        output[size + two] = pool[start + two]
+) -> int:
+    index = written = 0
+    while index < size:
+        code = text[_Index(index)]
+        following = text[_Index(index + 1)] if index + 1 < size else _SPACE
+        entry = entries[choices[symbols[code].row + symbols[following].group]]
+        if entry.conditions:
+            while not _fits(text, size, index, entry.conditions, symbols, pool):
+                entry = entries[entry.otherwise]
+            index += entry.skip
+        start, count = entry.output, entry.length
+        # No branch for the usual lengths or for a copy: the processor could not predict them.
+        output[_Index(written)] = pool[start] | code * entry.copies
+        output[_Index(written + 1)] = pool[_Index(start + 1)]
+        output[_Index(written + 2)] = pool[_Index(start + 2)]
         if count > 3:
-            for extra in range(np.uint64(3), count):
-                output[size + extra] = pool[start + extra]
-        size += count
-    return output[:size]
+            _copy(pool, start, output, written, count)
+        index, written = index + 1, written + count
+    return written
 
 
-@numba.njit(inline="always")
-def _fits(text: np.ndarray, index: int, start: int, symbols: np.ndarray, pool: np.ndarray) -> bool:
+@_inner
+def _fits(text: np.ndarray, size: int, index: int, start: int, symbols: np.ndarray, pool: np.ndarray) -> bool:
     """At `start` the pool has a count, and then a distance and a set's address for each condition."""
     fits = True
-    for at in range(start + 1, start + 1 + 2 * pool[start], 2):
-        position = index + np.int32(pool[at])
-        neighbour = text[position] if 0 <= position < len(text) else np.uint32(32)
-        fits &= pool[pool[at + 1] + symbols[neighbour, 1]] != 0
+    for condition in range(pool[start]):
+        position = index + np.int32(pool[start + 1 + 2 * condition])
+        neighbour = text[position] if 0 <= position < size else _SPACE
+        fits &= pool[pool[start + 2 + 2 * condition] + symbols[neighbour].group] != 0
     return fits
 
 
-@_compiled
-def _drop_beside(text: np.ndarray, symbols: np.ndarray) -> np.ndarray:
-    output = np.empty(len(text), np.uint32)
-    size = run = 0
+@_inner
+def _drop_beside(text: np.ndarray, size: int, output: np.ndarray, symbols: np.ndarray) -> int:
+    written = run = 0
     after_neighbour = False
-    for code in text:
-        if symbols[code, 1] != DROPPED:
-            after_neighbour = symbols[code, 1] == NEIGHBOUR
-            size -= run if after_neighbour else 0
+    for index in range(size):
+        group = symbols[text[index]].group
+        if group != DROPPED:
+            after_neighbour = group == NEIGHBOUR
+            written -= run * after_neighbour
             run = 0
         elif after_neighbour:
             continue
         else:
             run += 1
-        output[size] = code
-        size += 1
-    return output[:size]
+        output[written] = text[index]
+        written += 1
+    return written
 
 
-@_compiled
-def _decompose(text: np.ndarray, unicode: np.ndarray) -> np.ndarray:
-    output = np.empty(len(text) * LONGEST_DECOMPOSITION, np.uint32)
-    size = 0
-    for code in text:
-        output[size] = code
-        parts = 0
-        while parts < LONGEST_DECOMPOSITION and unicode[code, 2 + parts]:
-            output[size + parts] = unicode[code, 2 + parts]
+@_inner
+def _decompose(text: np.ndarray, size: int, output: np.ndarray, unicode: np.ndarray) -> int:
+    written = 0
+    for index in range(size):
+        code, parts = text[index], 0
+        output[written] = code
+        while parts < LONGEST_DECOMPOSITION and unicode[code].parts[parts]:
+            output[written + parts] = unicode[code].parts[parts]
             parts += 1
-        size += max(parts, 1)
+        written += max(parts, 1)
     index = 1
-    while index < size:
-        if 0 < unicode[output[index], 0] < unicode[output[index - 1], 0]:
-            index = _sort_marks(output[:size], index, unicode)
+    while index < written:
+        before, own = unicode[output[index - 1]].combining_class, unicode[output[index]].combining_class
+        if np.uint32(own - 1) + 1 < before:  # 0 < own < before, in one test
+            index = _sort_marks(output, written, index, unicode)
         index += 1
-    return output[:size]
+    return written
 
 
-@_compiled
-def _sort_marks(text: np.ndarray, index: int, unicode: np.ndarray) -> int:
+@_inner
+def _sort_marks(text: np.ndarray, size: int, index: int, unicode: np.ndarray) -> int:
     """Order the run of marks round `index` by combining class, in linear time. Returns the run's end."""
     start = end = index
-    while start > 0 and unicode[text[start - 1], 0]:
+    while start > 0 and unicode[text[start - 1]].combining_class:
         start -= 1
-    while end < len(text) and unicode[text[end], 0]:
+    while end < size and unicode[text[end]].combining_class:
         end += 1
-    marks = _copy(text[start:end], end - start)
+    count = end - start
+    _copy(text, start, text, size, count)  # the step's growth leaves this room after the text
     for combining_class in range(1, 256):
-        for mark in marks:
-            if unicode[mark, 0] == combining_class:
-                text[start] = mark
+        for at in range(size, size + count):
+            if unicode[text[at]].combining_class == combining_class:
+                text[start] = text[at]
                 start += 1
     return end
 
 
-@_compiled
-def _compose(text: np.ndarray, unicode: np.ndarray, compositions: np.ndarray) -> np.ndarray:
+@_inner
+def _compose(text: np.ndarray, size: int, unicode: np.ndarray, compositions: np.ndarray) -> int:
     """Canonical composition (UAX #15), in place."""
-    size, starter, last_class = 0, -1, 0
-    for index in range(len(text)):
+    written, starter, last_class = 0, -1, 0
+    for index in range(size):
         code = text[index]
-        combining_class, can_be_second = unicode[code, 0], unicode[code, 1]
-        if can_be_second and starter >= 0 and (starter == size - 1 or last_class < combining_class):
+        combining_class, can_be_second = unicode[code].combining_class, unicode[code].can_be_second
+        if can_be_second and starter >= 0 and (starter == written - 1 or last_class < combining_class):
             pair = np.int64(text[starter]) << 21 | np.int64(code)
-            found = compositions[np.searchsorted(compositions, pair << 21)]
-            if found >> 21 == pair:
-                text[starter] = found & 0x1FFFFF
+            composed = _look_up(pair, compositions)
+            if composed:
+                text[starter] = composed
                 continue
         if combining_class == 0:
-            starter = size
-        text[size], last_class = code, combining_class
-        size += 1
-    return text[:size]
+            starter = written
+        text[written], last_class = code, combining_class
+        written += 1
+    return written
+
+
+@_inner
+def _look_up(pair: int, compositions: np.ndarray) -> int:
+    low, count = 0, len(compositions)
+    while count > 1:
+        half = count >> 1
+        low += half * (compositions[low + half] >> 21 <= pair)
+        count -= half
+    return compositions[low] & 0x1FFFFF if compositions[low] >> 21 == pair else 0

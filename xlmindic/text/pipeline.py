@@ -1,7 +1,6 @@
 """The normaliser and then any schemes: all that happens to text before a tokenizer sees it."""
 
 import functools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -10,10 +9,9 @@ from xlmindic.text.libraries import LIBRARIES, Convert
 from xlmindic.text.normalise import NORMALISER_VERSION, normalise, normaliser_steps
 from xlmindic.text.schemes import Scheme, find_scheme
 from xlmindic.text.steps import Compose, Step
+from xlmindic.text.streams import recut
 
 _RECORD_VERSION = 1
-_UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
-_UP_TO_LAST_LINE = re.compile(r".*\n", re.DOTALL)
 
 
 class Pipeline:
@@ -39,20 +37,9 @@ class Pipeline:
     def convert(self) -> Convert:
         return _converter(self.schemes)
 
-    def stream(self, pieces: Iterable[str]) -> Iterator[str]:
-        """The output for text that arrives in pieces, wherever they are cut.
-
-        An unfinished word is held back, or an unfinished line when a scheme calls a library.
-        """
-        finished = _UP_TO_LAST_LINE if self.steps() is None else _UP_TO_LAST_SPACE
-        held: list[str] = []
-        for piece in pieces:
-            if head := finished.match(piece):
-                yield self.convert("".join([*held, head[0]]))
-                held, piece = [], piece[head.end() :]
-            held.append(piece)
-        if rest := "".join(held):
-            yield self.convert(rest)
+    def recut(self, pieces: Iterable[str]) -> Iterator[str]:
+        """Text in pieces that can be converted one by one: whole words, or whole lines for a library."""
+        return recut(pieces, "line" if self.steps() is None else "word")
 
     def steps(self) -> list[Step] | None:
         """The whole pipeline as data, or None when a scheme calls a library."""

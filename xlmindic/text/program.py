@@ -12,7 +12,7 @@ from xlmindic.text.composition import composition
 from xlmindic.text.steps import Compose, DropBeside, Step
 from xlmindic.text.table import Table
 
-CODE_POINTS = 0x110000
+_CODE_POINTS = 0x110000
 LONGEST_DECOMPOSITION = 4
 COMPOSE, DROP_BESIDE, REWRITE = range(3)
 DROPPED, NEIGHBOUR = 1, 2
@@ -27,36 +27,50 @@ _MOST_GROUPS = 2_000  # the width of row 0 of `choices`, which every character w
 Conditions = list[tuple[int, frozenset[str]]]  # the character at each distance must be in its set
 
 
+# `growth` is the most room that the step needs for one character of input.
+_STEP = np.dtype([("kind", "i8"), ("trigger", "i8"), ("growth", "i8")], align=True)
+_TRIGGER = np.dtype([("first", "i8"), ("second", "i8")], align=True)
+# A character's `row` plus the next one's `group` is a place in `choices`.
+_SYMBOL = np.dtype([("row", "u4"), ("group", "u4")], align=True)
+# `output` and `conditions` are addresses in the pool, and `otherwise` is the entry to try next.
+_ENTRY = np.dtype(
+    [(name, "u4") for name in ("output", "length", "conditions", "otherwise", "skip", "copies")], align=True
+)
+_UNICODE = np.dtype(
+    [("combining_class", "u4"), ("can_be_second", "u4"), ("parts", "u4", LONGEST_DECOMPOSITION)], align=True
+)
+
+
 class Program(NamedTuple):
     """Arrays by code point are mostly untouched zeros, which take no memory."""
 
-    steps: np.ndarray  # [step]: kind, trigger bits, most output characters for one of input
-    triggers: np.ndarray  # [code point]: its bits as the first of a pair, and as the second
-    symbols: np.ndarray  # [step, code point]: its row in `choices`, and its group as a neighbour
-    choices: np.ndarray  # [row + group of the next character]: the first entry that may fit
-    entries: np.ndarray  # [entry]: output, its length, conditions, entry to try next, characters to skip
-    pool: np.ndarray  # outputs, conditions and sets, by address
-    unicode: np.ndarray  # [code point]: combining class, whether it can compose leftward, decomposition
+    steps: np.ndarray
+    triggers: np.ndarray  # by code point
+    symbols: np.ndarray  # by step and code point
+    choices: np.ndarray  # the first entry that may fit
+    entries: np.ndarray
+    pool: np.ndarray  # outputs, conditions and sets
+    unicode: np.ndarray  # by code point
     compositions: np.ndarray  # sorted: first << 42 | second << 21 | composed
 
 
 def assemble(steps: Sequence[Step]) -> Program:
-    triggers = np.zeros((CODE_POINTS, 2), np.int64)
-    symbols = np.zeros((len(steps), CODE_POINTS, 2), np.uint32)
+    triggers = np.zeros(_CODE_POINTS, _TRIGGER)
+    symbols = np.zeros((len(steps), _CODE_POINTS), _SYMBOL)
     composing, tables, rows = _mark_compositions(triggers), _Tables(), []
     for step, own_symbols in zip(steps, symbols, strict=True):
         if isinstance(step, Compose):
-            rows.append((COMPOSE, composing, 1))
+            rows.append((COMPOSE, composing, 2 * LONGEST_DECOMPOSITION))
         elif isinstance(step, DropBeside):
-            own_symbols[_codes(step.neighbours), 1] = NEIGHBOUR
-            own_symbols[_codes(step.dropped), 1] = DROPPED
-            triggers[_codes(step.dropped), 1] |= _DROPPED
+            own_symbols["group"][_codes(step.neighbours)] = NEIGHBOUR
+            own_symbols["group"][_codes(step.dropped)] = DROPPED
+            triggers["second"][_codes(step.dropped)] |= _DROPPED
             rows.append((DROP_BESIDE, _DROPPED, 1))
         else:
             tables.add(step, own_symbols)
             growth = max(len(output) for _, output in step.entries())
             rows.append((REWRITE, _mark_table(step, triggers), max(growth, 1)))
-    return Program(np.array(rows, np.int64), triggers, symbols, *tables.arrays(), *_unicode_arrays())
+    return Program(np.array(rows, _STEP), triggers, symbols, *tables.arrays(), *_unicode_arrays())
 
 
 def _codes(characters: Iterable[str]) -> list[int]:
@@ -70,8 +84,8 @@ def _mark_pairs(pairs: Iterable[Sequence[str]], bits: range, triggers: np.ndarra
     used = 0
     for index, second in enumerate(sorted(firsts)):
         bit = 1 << bits[index % len(bits)]
-        triggers[_codes(firsts[second]), 0] |= bit
-        triggers[ord(second), 1] |= bit
+        triggers["first"][_codes(firsts[second])] |= bit
+        triggers["second"][ord(second)] |= bit
         used |= bit
     return used
 
@@ -80,10 +94,10 @@ def _mark_compositions(triggers: np.ndarray) -> int:
     data = composition()
     marks, seconds = data.combining_classes, {second for _, second in data.pairs}
     ending_in_marks = (whole for whole, parts in data.decompositions.items() if parts[-1] in marks)
-    triggers[_codes([*marks, *ending_in_marks]), 0] |= _TWO_MARKS
-    triggers[_codes(marks), 1] |= _TWO_MARKS
+    triggers["first"][_codes([*marks, *ending_in_marks])] |= _TWO_MARKS
+    triggers["second"][_codes(marks)] |= _TWO_MARKS
     starting_with_seconds = (whole for whole, parts in data.decompositions.items() if parts[0] in seconds)
-    triggers[_codes([*data.excluded, *starting_with_seconds]), 1] |= _EXCLUDED
+    triggers["second"][_codes([*data.excluded, *starting_with_seconds])] |= _EXCLUDED
     return _TWO_MARKS | _EXCLUDED | _mark_pairs(data.pairs, _COMPOSING_BITS, triggers)
 
 
@@ -96,13 +110,13 @@ def _mark_table(table: Table, triggers: np.ndarray) -> int:
 @functools.cache
 def _unicode_arrays() -> tuple[np.ndarray, np.ndarray]:
     data = composition()
-    unicode = np.zeros((CODE_POINTS, 2 + LONGEST_DECOMPOSITION), np.uint32)
-    unicode[_codes(data.combining_classes), 0] = list(data.combining_classes.values())
-    unicode[_codes(second for _, second in data.pairs), 1] = 1
+    unicode = np.zeros(_CODE_POINTS, _UNICODE)
+    unicode["combining_class"][_codes(data.combining_classes)] = list(data.combining_classes.values())
+    unicode["can_be_second"][_codes(second for _, second in data.pairs)] = 1
     padded = np.array(list(data.decompositions.values()), f"U{LONGEST_DECOMPOSITION}")
-    unicode[_codes(data.decompositions), 2:] = padded.view(np.uint32).reshape(len(padded), -1)
+    unicode["parts"][_codes(data.decompositions)] = padded.view(np.uint32).reshape(len(padded), -1)
     packed = [ord(a) << 42 | ord(b) << 21 | ord(whole) for (a, b), whole in data.pairs.items()]
-    return unicode, np.array([*sorted(packed), np.iinfo(np.int64).max], np.int64)
+    return unicode, np.array(sorted(packed), np.int64)
 
 
 def _options(table: Table) -> Iterator[tuple[str, str, Conditions]]:
@@ -120,7 +134,7 @@ class _Tables:
 
     def __init__(self) -> None:
         self.choices: list[np.ndarray] = []
-        self.entries = [(0, 1, 0, 0, 0)]
+        self.entries = [(0, 1, 0, 0, 0, 1)]
         self.pool = [0]
 
     def add(self, table: Table, symbols: np.ndarray) -> None:
@@ -130,9 +144,9 @@ class _Tables:
         rows = {first: row for row, first in enumerate(dict.fromkeys(key[0] for key, *_ in options))}
         if groups > _MOST_GROUPS:
             raise XlmindicError(
-                f"a table's longer keys and rules tell over {_MOST_GROUPS:,} characters apart. Split it in two."
+                f"a table's longer keys and rules use over {_MOST_GROUPS:,} characters. Split it in two."
             )
-        inside = {members: np.isin(np.arange(groups), symbols[_codes(members), 1]) for members in sets}
+        inside = {members: np.isin(np.arange(groups), symbols["group"][_codes(members)]) for members in sets}
         addresses = {members: self._store(flags.tolist()) for members, flags in inside.items()}
         choices, preferred = np.zeros((len(rows), groups), np.uint32), dict.fromkeys(rows, 0)
         for key, output, conditions in options:
@@ -142,13 +156,15 @@ class _Tables:
             following = next((inside[members] for at, members in conditions if at == 1), slice(None))
             choices[rows[key[0]], following] = self._entry(key, output, [], 0) if settled else entry
             preferred[key[0]] = entry
-        symbols[_codes(rows), 0] = _MOST_GROUPS + sum(map(len, self.choices)) + groups * np.arange(len(rows))
+        symbols["row"][_codes(rows)] = (
+            _MOST_GROUPS + sum(map(len, self.choices)) + groups * np.arange(len(rows))
+        )
         self.choices.append(choices.ravel())
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         pool = np.array([*self.pool, 0, 0, 0], np.int64).astype(np.uint32)
         choices = np.concatenate([np.zeros(_MOST_GROUPS, np.uint32), *self.choices])
-        return choices, np.array(self.entries, np.uint32), pool
+        return choices, np.array(self.entries, _ENTRY), pool
 
     def _group(self, sets: Sequence[frozenset[str]], symbols: np.ndarray) -> int:
         """Characters in the same sets share a group. Group 0 is in none. Returns the number of groups."""
@@ -158,7 +174,7 @@ class _Tables:
                 memberships[character].append(index)
         groups: dict[tuple[int, ...], int] = {(): 0}
         for character, indices in memberships.items():
-            symbols[ord(character), 1] = groups.setdefault(tuple(indices), len(groups))
+            symbols["group"][ord(character)] = groups.setdefault(tuple(indices), len(groups))
         return len(groups)
 
     def _store(self, values: Iterable[int]) -> int:
@@ -168,5 +184,5 @@ class _Tables:
 
     def _entry(self, key: str, output: str, conditions: list[tuple[int, int]], otherwise: int) -> int:
         tests = self._store([len(conditions), *(n for pair in conditions for n in pair)]) if conditions else 0
-        self.entries.append((self._store(_codes(output)), len(output), tests, otherwise, len(key) - 1))
+        self.entries.append((self._store(_codes(output)), len(output), tests, otherwise, len(key) - 1, 0))
         return len(self.entries) - 1

@@ -1,0 +1,86 @@
+"""Plain text and JSON Lines as they arrive from a file or a pipe."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from xlmindic.errors import XlmindicError, suggest
+
+_BLOCK = 1 << 16
+_UP_TO_LAST = {"word": re.compile(r".*\s", re.DOTALL), "line": re.compile(r".*\n", re.DOTALL)}
+_PUNCTUATION = re.compile(r"\s*[{:,]\s*")
+_parse_at = json.JSONDecoder().raw_decode
+
+
+def decode(file: io.BufferedIOBase, name: str) -> Iterator[str]:
+    """The file's text, each piece as soon as it is there. Line ends stay as they are."""
+    decoder, line = codecs.getincrementaldecoder("utf-8-sig")(), 1
+    while True:
+        block = file.read1(_BLOCK)
+        try:
+            yield decoder.decode(block, final=not block)
+        except UnicodeDecodeError as error:
+            line += error.object.count(b"\n", 0, error.start)
+            raise XlmindicError(f"{name}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
+        if not block:
+            return
+        line += block.count(b"\n")
+
+
+def recut(pieces: Iterable[str], unit: str) -> Iterator[str]:
+    """The same text, in pieces that never part a "word" or a "line"."""
+    held: list[str] = []
+    for piece in pieces:
+        if head := _UP_TO_LAST[unit].match(piece):
+            yield "".join([*held, head[0]])
+            held, piece = [], piece[head.end() :]
+        held.append(piece)
+    if rest := "".join(held):
+        yield rest
+
+
+def convert_field(
+    pieces: Iterable[str], field: str, convert: Callable[[str], str], name: str
+) -> Iterator[str]:
+    """JSON Lines with one field converted, and every other character as it was."""
+    number = 0
+    for piece in recut(pieces, "line"):
+        for number, line in enumerate(io.StringIO(piece, newline="\n"), number + 1):  # noqa: B020
+            try:
+                yield _convert_record(line, field, convert) if line.strip() else line
+            except XlmindicError as error:
+                raise XlmindicError(f"{name}, line {number}: {error}") from None
+
+
+def _convert_record(line: str, field: str, convert: Callable[[str], str]) -> str:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError):
+        record = None
+    if not isinstance(record, dict):
+        raise XlmindicError("this is not a JSON object. Give one on each line, or leave out --field.")
+    if field not in record:
+        raise XlmindicError(f"there is no field '{field}'. {suggest(field, record) if record else ''}")
+    value = record[field]
+    if isinstance(value, str):
+        value = convert(value)
+    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
+        value = list(map(convert, value))
+    elif value is not None:
+        raise XlmindicError(f"'{field}' holds neither text nor a list of texts. Name another field.")
+    start, end = _value_span(line, field)
+    return line[:start] + json.dumps(value, ensure_ascii=False) + line[end:]
+
+
+def _value_span(line: str, field: str) -> tuple[int, int]:
+    """Where the field's value lies in a valid JSON object. Writing it all again would alter numbers."""
+    end, span = 0, (0, 0)
+    while opening := _PUNCTUATION.match(line, end):
+        key, end = _parse_at(line, opening.end())
+        start = _PUNCTUATION.match(line, end).end()  # type: ignore[union-attr]
+        _, end = _parse_at(line, start)
+        if key == field:
+            span = start, end
+    return span
