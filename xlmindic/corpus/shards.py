@@ -1,5 +1,6 @@
 """A tokenised corpus on disk, to be memory-mapped."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -33,44 +34,46 @@ def token_type(vocab_size: int) -> np.dtype:
 
 @dataclass(frozen=True)
 class Shard:
-    stem: Path
-    dtype: np.dtype
+    corpus: "TokenCorpus"
+    name: str
     n_tokens: int
     n_documents: int
     n_characters: int  # of the normalised text, before any scheme
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         """The documents' ids end to end, with no special tokens, and the offset at which each one ends."""
+        stem = self.corpus.folder / self.name
         return (
-            _map(self.stem.with_suffix(".tokens"), self.dtype, self.n_tokens),
-            _map(self.stem.with_suffix(".ends"), INT64, self.n_documents),
+            _map(stem.with_suffix(".tokens"), token_type(self.corpus.vocab_size), self.n_tokens),
+            _map(stem.with_suffix(".ends"), INT64, self.n_documents),
         )
 
 
 class TokenCorpus:
-    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
-        self.folder = folder
+    def __init__(self, folder: UPath, manifest: dict[str, Any]) -> None:
         self.languages: list[str] = list(manifest["languages"])
         self.vocab_size: int = manifest["vocab_size"]
-        self._records = manifest["languages"]
+        self._source, self._manifest = folder, manifest
 
     @classmethod
     def open(cls, folder: AnyPath) -> "TokenCorpus":
-        """A remote folder is first copied to this machine's cache."""
-        folder = as_path(folder)
-        manifest = read_manifest(folder / MANIFEST, KIND, VERSION)
-        return cls(local_path(folder) or _copy_here(folder, manifest), manifest)
+        """A remote folder is copied to this machine's cache when an array is first asked for."""
+        return cls(as_path(folder), read_manifest(as_path(folder) / MANIFEST, KIND, VERSION))
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        return local_path(self._source) or _copy_here(self._source, self._manifest)
 
     def shards(self, language: str, split: Split) -> list[Shard]:
         return [
             Shard(
-                self.folder / language / record["name"],
-                token_type(self.vocab_size),
+                self,
+                f"{language}/{record['name']}",
                 record["n_tokens"],
                 record["n_documents"],
                 record["n_characters"],
             )
-            for record in self._records[language][split]
+            for record in self._manifest["languages"][language][split]
         ]
 
     def unigram_counts(self, language: str) -> np.ndarray:

@@ -1,0 +1,121 @@
+"""Sources to normalised, filtered and split documents, which every arm shares."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from typing import Any
+
+from upath import UPath
+
+from xlmindic import progress
+from xlmindic.config.corpus import CorpusConfig
+from xlmindic.corpus.filters import Filters
+from xlmindic.corpus.inputs import find_inputs
+from xlmindic.corpus.language import CleanLanguage, LanguageCleaner
+from xlmindic.corpus.overlap import RUN_LENGTH, Overlap
+from xlmindic.corpus.parts import part_path, read_documents
+from xlmindic.corpus.shards import MANIFEST, Split
+from xlmindic.corpus.workers import Workers, worker_count
+from xlmindic.files import AnyPath, as_path, fingerprint, read_manifest, write_manifest
+from xlmindic.readers.passages import read_passages
+from xlmindic.readers.sources import File
+
+_KIND, _VERSION = "clean_corpus", 1
+_TYPICAL_COMPRESSION = 4
+
+
+@dataclass(frozen=True)
+class CleanCorpus:
+    folder: UPath
+    counts: dict[str, CleanLanguage]
+
+    @classmethod
+    def open(cls, folder: AnyPath) -> "CleanCorpus":
+        records = read_manifest(as_path(folder) / MANIFEST, _KIND, _VERSION)["languages"]
+        return cls(as_path(folder), {code: CleanLanguage(**record) for code, record in records.items()})
+
+    @property
+    def languages(self) -> list[str]:
+        return list(self.counts)
+
+    def sizes(self) -> dict[str, int]:
+        """Characters of training text."""
+        return {code: counts.characters["train"] for code, counts in self.counts.items()}
+
+    def documents(self, language: str, split: Split, parts: Iterable[int] | None = None) -> Iterator[str]:
+        """In the order of the sources; from every part, or from those numbered."""
+        counts, wanted = self.counts[language], {"train": False, "held_out": True}[split]
+        for number in range(len(counts.part_characters)) if parts is None else parts:
+            documents = read_documents(part_path(self.folder / language, number), counts.held_out_hash)
+            yield from (text for text, is_held_out in documents if is_held_out == wanted)
+
+
+def check_sources(config: CorpusConfig, languages: Sequence[str], data: str | None) -> dict[str, Any]:
+    """Raise on a missing input. The result changes whenever the cleaned corpus could."""
+    return find_inputs(config, languages, data).identity
+
+
+def clean_corpus(
+    config: CorpusConfig,
+    languages: Sequence[str],
+    data: str | None,
+    folder: AnyPath,
+    workers: int | None = None,
+) -> CleanCorpus:
+    """Resumes, and redoes only the languages whose inputs or settings changed."""
+    folder, inputs = as_path(folder), find_inputs(config, languages, data)
+    if (folder / MANIFEST).exists():
+        done = [(code, counts.inputs) for code, counts in CleanCorpus.open(folder).counts.items()]
+        if done == [(code, fingerprint(identity)) for code, identity in inputs.identity.items()]:
+            return CleanCorpus.open(folder)
+        (folder / MANIFEST).unlink()
+    filters = Filters(config, _overlap(inputs.excluded))
+    cleaners = [LanguageCleaner(code, config, inputs, folder) for code in inputs.feeds]
+    counts = dict(zip(inputs.feeds, _run(cleaners, filters, workers), strict=True))
+    for code, language in counts.items():
+        _warn_of_losses(code, language, folder)
+    write_manifest(folder / MANIFEST, _KIND, _VERSION, {"languages": counts, "inputs": inputs.identity})
+    return CleanCorpus(folder, counts)
+
+
+def _overlap(files: list[File]) -> Overlap | None:
+    if not files:
+        return None
+    overlap = Overlap(passage for file in files for passage in read_passages(file))
+    if not overlap:
+        progress.warn(f"corpus.exclude holds no passage of {RUN_LENGTH} words, so it excludes nothing.")
+    return overlap
+
+
+def _run(cleaners: list[LanguageCleaner], filters: Filters, asked: int | None) -> list[CleanLanguage]:
+    done, total = map(sum, zip(*(cleaner.megabytes() for cleaner in cleaners), strict=True))
+    count = worker_count(asked, (total - done) * 1e6 * _TYPICAL_COMPRESSION)
+    with progress.track("Cleaning", total or None, "MB", done) as advance:
+        if count == 1:
+            return [cleaner.run(Workers(filters, 1), advance) for cleaner in cleaners]
+        lock = threading.Lock()
+
+        def advance_in_turn(amount: float = 1, note: str = "") -> None:
+            with lock:
+                advance(amount, note)
+
+        # One reader cannot feed many workers, so languages are read side by side.
+        readers = ThreadPoolExecutor(count)
+        try:
+            with Workers(filters, count) as workers:
+                futures = [readers.submit(cleaner.run, workers, advance_in_turn) for cleaner in cleaners]
+                for future in as_completed(futures):
+                    future.result()  # the first error stops the others
+                return [future.result() for future in futures]
+        finally:
+            readers.shutdown(cancel_futures=True)
+
+
+def _warn_of_losses(code: str, counts: CleanLanguage, folder: UPath) -> None:
+    if bad := counts.dropped["bad_record"]:
+        progress.warn(
+            f"{code}: skipped {bad:,} bad records (see {folder / MANIFEST}). The first is {counts.bad_records[0]}"
+        )
+    if (other := counts.dropped["script"]) > counts.kept:
+        progress.warn(f"{code}: dropped {other:,} documents in other scripts and kept only {counts.kept:,}.")

@@ -1,0 +1,184 @@
+"""Cleaned documents to token shards."""
+
+import contextlib
+import io
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from upath import UPath
+
+from xlmindic import progress
+from xlmindic.corpus.clean import CleanCorpus
+from xlmindic.corpus.parts import part_path, read_documents
+from xlmindic.corpus.shards import INT64, KIND, MANIFEST, SPLITS, UNIGRAMS, VERSION, TokenCorpus, token_type
+from xlmindic.corpus.workers import Workers, worker_count
+from xlmindic.errors import XlmindicError
+from xlmindic.files import (
+    AnyPath,
+    as_path,
+    atomic_write,
+    fingerprint,
+    read_manifest,
+    write_bytes,
+    write_manifest,
+)
+from xlmindic.tokenizer.base import Tokenizer
+
+# Shards grow with the corpus instead of multiplying, because training maps them all.
+_MAX_SHARDS = 1024
+_BATCH_CHARACTERS = 1 << 19
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The parts that make one shard of each split."""
+
+    language: str
+    number: int
+    parts: range
+    characters: int
+
+
+def encode_corpus(
+    clean: CleanCorpus, tokenizer: Tokenizer, folder: AnyPath, workers: int | None = None
+) -> TokenCorpus:
+    """Resumes. The shards are the same for any number of workers."""
+    folder, inputs = as_path(folder), fingerprint([list(clean.counts.items()), tokenizer.identity])
+    if (folder / MANIFEST).exists():
+        if read_manifest(folder / MANIFEST, KIND, VERSION)["inputs"] == inputs:
+            return TokenCorpus.open(folder)
+        (folder / MANIFEST).unlink()
+    encoder, groups = _Encoder(clean, tokenizer, folder, inputs), _groups(clean)
+    total, records = sum(group.characters for group in groups), {}
+    left = [group for group in groups if not encoder.receipt(group).exists()]
+    characters_left = sum(group.characters for group in left)
+    count = min(worker_count(workers, 3 * characters_left), len(left))
+    with (
+        Workers(encoder, count) as pool,
+        progress.track("Encoding", total, "characters", total - characters_left) as advance,
+    ):
+        for group in pool.map(left):
+            advance(group.characters, group.language)
+    for language, own in itertools.groupby(groups, lambda group: group.language):
+        records[language] = _gather(encoder, language, own)
+    content = {"inputs": inputs, "tokenizer": tokenizer.identity, "vocab_size": tokenizer.vocab_size}
+    write_manifest(folder / MANIFEST, KIND, VERSION, content | {"languages": records})
+    _remove_leftovers(folder, records)
+    return TokenCorpus.open(folder)
+
+
+def _remove_leftovers(folder: UPath, records: dict[str, Any]) -> None:
+    """Receipts, empty shards, and what a killed run or other inputs left."""
+    listed = {
+        (code, shard["name"]) for code, own in records.items() for split in SPLITS for shard in own[split]
+    }
+    paths = [
+        path.path
+        for path in folder.glob("*/*")
+        if path.suffix in (".tokens", ".ends", ".done", ".partial")
+        and (path.parent.name, path.stem) not in listed
+    ]
+    folder.fs.rm(paths)
+
+
+def _groups(clean: CleanCorpus) -> list[_Group]:
+    step = math.ceil(sum(len(counts.part_characters) for counts in clean.counts.values()) / _MAX_SHARDS)
+    return [
+        _Group(
+            language, start // step, range(len(sizes))[start : start + step], sum(sizes[start : start + step])
+        )
+        for language, sizes in ((code, counts.part_characters) for code, counts in clean.counts.items())
+        for start in range(0, len(sizes), step)
+    ]
+
+
+class _ShardWriter:
+    def __init__(self, tokens: IO[bytes], ends: IO[bytes], vocab_size: int) -> None:
+        self._tokens, self._ends, self._type = tokens, ends, token_type(vocab_size)
+        self.unigrams = np.zeros(vocab_size, INT64)
+        self.totals = np.zeros(4, INT64)  # tokens, documents, characters, and documents with no tokens
+
+    def add(self, texts: list[str], encoded: list[list[int]]) -> None:
+        lengths = np.fromiter(map(len, encoded), INT64, len(encoded))
+        ids = np.fromiter(itertools.chain.from_iterable(encoded), self._type, lengths.sum())
+        ends = lengths[lengths > 0].cumsum() + self.totals[0]
+        self._tokens.write(ids.tobytes())
+        self._ends.write(ends.astype(INT64).tobytes())
+        self.unigrams += np.bincount(ids, minlength=len(self.unigrams))
+        characters = sum(map(len, itertools.compress(texts, encoded)))
+        self.totals += (len(ids), len(ends), characters, len(texts) - len(ends))
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    clean: CleanCorpus
+    tokenizer: Tokenizer
+    folder: UPath
+    inputs: str
+
+    def name(self, group: _Group, split: str) -> str:
+        # With the inputs in the name, a receipt never vouches for files that other inputs have overwritten.
+        return f"{split}-{group.number:04}-{self.inputs[:8]}"
+
+    def receipt(self, group: _Group) -> UPath:
+        """Written after the group's shards, with their totals."""
+        return self.folder / group.language / f"{self.name(group, 'both')}.done"
+
+    def __call__(self, group: _Group) -> _Group:
+        with contextlib.ExitStack() as files:
+            train, held_out = writers = [self._writer(group, split, files) for split in SPLITS]
+            for batch in _batches(self._documents(group)):
+                for writer, wanted in zip(writers, (False, True), strict=True):
+                    if texts := [text for text, is_held_out in batch if is_held_out == wanted]:
+                        writer.add(texts, self.tokenizer.encode(texts))
+        content = io.BytesIO()
+        np.savez_compressed(content, train=train.totals, held_out=held_out.totals, unigrams=train.unigrams)
+        write_bytes(self.receipt(group), content.getvalue())
+        return group
+
+    def _writer(self, group: _Group, split: str, files: contextlib.ExitStack) -> _ShardWriter:
+        stem = self.folder / group.language / self.name(group, split)
+        tokens, ends = (
+            files.enter_context(atomic_write(stem.with_suffix(end))) for end in (".tokens", ".ends")
+        )
+        return _ShardWriter(tokens, ends, self.tokenizer.vocab_size)
+
+    def _documents(self, group: _Group) -> Iterator[tuple[str, bool]]:
+        held_out_hash = self.clean.counts[group.language].held_out_hash
+        for number in group.parts:
+            yield from read_documents(part_path(self.clean.folder / group.language, number), held_out_hash)
+
+
+def _batches(documents: Iterable[tuple[str, bool]]) -> Iterator[list[tuple[str, bool]]]:
+    batch, size = [], 0
+    for document in documents:
+        batch.append(document)
+        if (size := size + len(document[0])) >= _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _gather(encoder: _Encoder, language: str, groups: Iterable[_Group]) -> dict[str, Any]:
+    """The language's entry in the manifest."""
+    record: dict[str, Any] = {"train": [], "held_out": [], "documents_without_tokens": 0}
+    unigrams = np.zeros(encoder.tokenizer.vocab_size, INT64)
+    for group in groups:
+        receipt = np.load(io.BytesIO(encoder.receipt(group).read_bytes()))
+        unigrams += receipt["unigrams"]
+        for split in SPLITS:
+            tokens, documents, characters, empty = receipt[split].tolist()
+            record["documents_without_tokens"] += empty
+            if documents:
+                totals = {"n_tokens": tokens, "n_documents": documents, "n_characters": characters}
+                record[split].append({"name": encoder.name(group, split), **totals})
+    if not all(record[split] for split in SPLITS):
+        raise XlmindicError(
+            f"the tokenizer gives no tokens for the text of '{language}'. Check the arm's schemes."
+        )
+    write_bytes(encoder.folder / language / UNIGRAMS, unigrams.tobytes())
+    return record

@@ -1,0 +1,88 @@
+"""Run one job over many items on every core, in order and in bounded memory."""
+
+import collections
+import contextlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from xlmindic.errors import XlmindicError
+from xlmindic.tokenizer.cores import usable_cores
+
+# Below this, starting processes takes longer than the work.
+_POOL_ABOVE_BYTES = 1 << 26
+_job: Callable[[Any], Any]  # set once in each worker, because it can be large
+
+
+def worker_count(asked: int | None, n_bytes: float) -> int:
+    return asked or (usable_cores() if n_bytes > _POOL_ABOVE_BYTES else 1)
+
+
+class Workers(contextlib.AbstractContextManager):
+    """Several threads may `map` at once. With one worker the job runs in the caller."""
+
+    def __init__(self, job: Callable[[Any], Any], count: int) -> None:
+        self._job, self._count, self._stopped = job, count, False
+        self._waiting: set[Future] = set()
+        # A fork of a process that has loaded JAX can deadlock.
+        spawn = multiprocessing.get_context("spawn")
+        self._pool = ProcessPoolExecutor(count, spawn, _start, (job,)) if count > 1 else None
+
+    def map(self, items: Iterable[Any]) -> Generator[Any, None, None]:
+        pending: collections.deque[Future] = collections.deque()
+        try:
+            for item in items:
+                if self._stopped:
+                    raise CancelledError
+                if not self._pool:
+                    yield self._job(item)
+                    continue
+                pending.append(self._pool.submit(_run, item))
+                self._waiting.add(pending[-1])
+                while pending and (pending[0].done() or len(self._waiting) > 2 * self._count):
+                    yield self._take(pending)
+            while pending:
+                yield self._take(pending)
+        except BrokenProcessPool:
+            raise XlmindicError(
+                "a worker process died, perhaps for lack of memory. A rerun resumes. "
+                "In a script of your own, put the call under `if __name__ == '__main__':`."
+            ) from None
+        finally:
+            self._waiting.difference_update(pending)
+            for future in pending:
+                future.cancel()
+
+    def _take(self, pending: collections.deque[Future]) -> Any:
+        result = pending[0].result()
+        self._waiting.discard(pending.popleft())
+        return result
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._stopped = True
+        if self._pool:
+            self._pool.shutdown(wait=kind is None, cancel_futures=True)
+
+
+def _start(job: Callable[[Any], Any]) -> None:
+    global _job
+    _job = job
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, with no traceback
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """A worker whose parent was killed would otherwise wait for work for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _run(item: Any) -> Any:
+    return _job(item)
