@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xlmindic.errors import XlmindicError
-from xlmindic.files import AnyPath, unquote_cell, write_csv
+from xlmindic.files import AnyPath, as_path, unquote_cell, write_csv
 from xlmindic.languages import lookup_language
-from xlmindic.readers.tables import read_table
+from xlmindic.readers.tables import read_table, read_text
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,21 @@ _SPELLINGS = {"lang": "language", "score": "value"}
 
 def write_scores(path: AnyPath, scores: Iterable[Score]) -> None:
     write_csv(path, COLUMNS, map(vars, scores))
+
+
+def update_scores(path: AnyPath, scores: Sequence[Score]) -> None:
+    """Add to a file of ours. What it held for the same model, task and protocol is replaced."""
+
+    def evaluation(score: Score) -> tuple:
+        return score.arm.casefold(), score.pretrain_seed, score.task.casefold(), score.protocol
+
+    old = read_scores([path]) if as_path(path).exists() else []
+    if old and read_text(path).partition("\n")[0] != ",".join(COLUMNS):
+        raise XlmindicError(
+            f"{path} has other columns than this command writes. Move it, or choose another folder."
+        )
+    if replaced := set(map(evaluation, scores)):
+        write_scores(path, [*(score for score in old if evaluation(score) not in replaced), *scores])
 
 
 def read_scores(paths: Sequence[AnyPath]) -> list[Score]:

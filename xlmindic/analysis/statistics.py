@@ -1,0 +1,99 @@
+"""Rank tests, their correction, and intervals for a difference."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+Method = Literal["asymptotic", "exact"]
+Interval = tuple[float, float]
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class RankTest:
+    p: float
+    rho: float  # U / (n₁n₂): how often a run of the arm beats a run of the baseline, with ties as halves
+    r: float  # |z| / √(n₁ + n₂)
+
+
+def mann_whitney(arm: Sequence[float], baseline: Sequence[float], method: Method) -> RankTest:
+    """Two-sided. z has the tie and continuity corrections, whichever method gives p."""
+    pairs, count = len(arm) * len(baseline), len(arm) + len(baseline)
+    variance = pairs * (count + 1) / 12 * stats.tiecorrect(stats.rankdata([*arm, *baseline]))
+    if variance == 0:
+        return RankTest(1.0, 0.5, 0.0)
+    u, p = stats.mannwhitneyu(arm, baseline, alternative="two-sided", method=method)
+    z = max(abs(u - pairs / 2) - 0.5, 0) / math.sqrt(variance)
+    return RankTest(float(p), float(u / pairs), float(z / math.sqrt(count)))
+
+
+@functools.cache
+def smallest_p(n_arm: int, n_baseline: int, method: Method) -> float:
+    """The p of two untied samples that do not overlap at all."""
+    exact = 2 / math.comb(n_arm + n_baseline, n_arm)
+    if method == "exact":
+        return exact
+    return max(exact, mann_whitney(range(n_arm), range(-n_baseline, 0), method).p)
+
+
+def runs_needed(tests: int, method: Method) -> int:
+    """The fewest runs in each arm with which one of this many tests could survive Holm's correction."""
+    return next(n for n in range(2, 1000) if smallest_p(n, n, method) * tests < ALPHA)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down adjustment, which holds the chance of any false finding at the test's level."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()
+
+
+def effect_size(r: float) -> str:
+    return "small" if r <= 0.3 else "medium" if r <= 0.5 else "large"
+
+
+def welch_interval(arm: Sequence[float], baseline: Sequence[float]) -> Interval | None:
+    """For the difference of the means. None where the samples show no spread to build it from."""
+    samples = (arm, baseline)
+    if min(map(len, samples)) < 2 or not any(np.ptp(sample) for sample in samples):
+        return None
+    errors = np.array([np.var(sample, ddof=1) / len(sample) for sample in samples])
+    freedom = errors.sum() ** 2 / (errors**2 / [len(sample) - 1 for sample in samples]).sum()
+    half = stats.t.isf(ALPHA / 2, freedom) * math.sqrt(errors.sum())
+    delta = np.mean(arm) - np.mean(baseline)
+    return float(delta - half), float(delta + half)
+
+
+def paired_interval(arm: np.ndarray, baseline: np.ndarray) -> Interval:
+    """For two accuracies on the same examples, from which each got right (Agresti and Min 2005)."""
+    count = len(arm) + 2
+    gained, lost = ((arm & ~baseline).sum() + 0.5) / count, ((baseline & ~arm).sum() + 0.5) / count
+    return _wald(gained - lost, (gained + lost - (gained - lost) ** 2) / count)
+
+
+def unpaired_interval(arm: float, n_arm: int, baseline: float, n_baseline: int) -> Interval:
+    """For two accuracies of which only the counts are known (Agresti and Caffo 2000)."""
+    a, b = (arm * n_arm + 1) / (n_arm + 2), (baseline * n_baseline + 1) / (n_baseline + 2)
+    return _wald(a - b, a * (1 - a) / (n_arm + 2) + b * (1 - b) / (n_baseline + 2))
+
+
+def _wald(centre: float, variance: float) -> Interval:
+    half = stats.norm.isf(ALPHA / 2) * math.sqrt(variance)
+    return float(max(centre - half, -1)), float(min(centre + half, 1))
+
+
+def rank_correlation(x: Sequence[float], y: Sequence[float]) -> tuple[float, float] | None:
+    """Spearman's coefficient and its two-sided permutation p, which is exact for up to seven points."""
+    if len(x) < 4 or not np.ptp(x) or not np.ptp(y):
+        return None
+    x_ranks, y_ranks = stats.zscore(stats.rankdata(x)), stats.zscore(stats.rankdata(y))
+    result = stats.permutation_test(
+        (x_ranks,), lambda ranks, axis: (ranks * y_ranks).mean(axis), permutation_type="pairings", rng=0
+    )
+    return float(result.statistic), float(result.pvalue)

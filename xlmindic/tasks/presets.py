@@ -1,0 +1,71 @@
+"""Named tasks, with the settings of tables 5 (ALBERT) and 6 (RemBERT) of Moosa et al. 2023."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from xlmindic.config.tasks import Kind, TaskConfig
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to fine-tune. The defaults are those of Mosbach et al. 2021, on which table 5 builds."""
+
+    batch_size: int = 16
+    learning_rate: float = 2e-5
+    weight_decay: float = 0.01
+    classifier_dropout: float = 0.1
+    label_smoothing: float = 0.0
+    warmup_ratio: float = 0.1
+    epochs: int | None = 20
+    steps: int | None = None
+    max_length: int = 512
+
+
+@dataclass(frozen=True)
+class Preset:
+    kind: Kind | None = None
+    dataset: str | None = None
+    languages: str = ""  # what is fetched from the Hub when no languages are asked for
+    albert: Recipe = dataclasses.field(default_factory=Recipe)
+    rembert: Recipe = dataclasses.field(default_factory=Recipe)
+
+
+def _table5(batch_size: int, rate: float = 2e-5, dropout: float = 0.1, epochs: int = 20) -> Recipe:
+    return Recipe(batch_size, rate, classifier_dropout=dropout, epochs=epochs)
+
+
+def _table6(
+    steps: int, rate: float = 1e-5, size: int = 16, decay: float = 0.1, smoothing: float = 0
+) -> Recipe:
+    return Recipe(size, rate, weight_decay=decay, label_smoothing=smoothing, epochs=None, steps=steps)
+
+
+_GLUE = "ai4bharat/indic_glue"
+_ELEVEN = "as bn gu hi kn ml mr or pa ta te"
+_CLASSES: Kind = "classification"
+PRESETS = {
+    "news": Preset(_CLASSES, "Sakshamrzt/IndicNLP-Multilingual", _ELEVEN, _table5(16), _table6(2500)),
+    "wstp": Preset("multiple_choice", _GLUE, _ELEVEN, _table5(256, epochs=3), _table6(12500, 8e-6, size=256)),
+    "wikiann": Preset("tagging", "unimelb-nlp/wikiann", _ELEVEN, _table5(512), _table6(10000, 5e-5)),
+    "wiki-ner": Preset("tagging", _GLUE, _ELEVEN, _table5(512), _table6(10000, 5e-5)),
+    "csqa": Preset("cloze", _GLUE, _ELEVEN),
+    "bbca": Preset(_CLASSES, _GLUE, "hi", _table5(16), _table6(2500, decay=0.01)),
+    "sna": Preset(_CLASSES, _GLUE, "bn", _table5(16, epochs=8), _table6(2500, smoothing=0.1)),
+    # Not Telugu: the Hub's inltkh.te is a copy of ACTSA.
+    "inltkh": Preset(_CLASSES, _GLUE, "gu ml mr ta", _table5(256), _table6(5000)),
+    "iitp-mr": Preset(_CLASSES, _GLUE, "hi", _table5(64, 5e-5, dropout=0.25), _table6(5000)),
+    "iitp-pr": Preset(_CLASSES, _GLUE, "hi", _table5(16, 5e-5, dropout=0.5), _table6(5000)),
+    "actsa-sc": Preset(_CLASSES, _GLUE, "te", rembert=_table6(5000)),  # table 5 has no row for it
+    "md": Preset(_CLASSES, _GLUE, "hi", _table5(32, dropout=0.5), _table6(2500, 8e-6, smoothing=0.1)),
+    "sib200": Preset(_CLASSES, "Davlan/sib200", f"{_ELEVEN} bh mai ne sa si"),
+}
+
+
+def resolve_recipe(config: TaskConfig, family: str) -> Recipe:
+    """The preset's settings for this family of model, then the config's own. Only RemBERT takes table 6."""
+    preset = PRESETS.get(config.preset or "", Preset())
+    keys = [field.name for field in dataclasses.fields(Recipe)]
+    chosen = {key: value for key in keys if (value := getattr(config, key)) is not None}
+    if config.epochs or config.steps:
+        chosen |= {"epochs": config.epochs, "steps": config.steps}
+    return dataclasses.replace(preset.rembert if family == "rembert" else preset.albert, **chosen)
