@@ -75,14 +75,15 @@ def _opened(name: str) -> Iterator[io.BufferedIOBase]:
     import lzma
 
     import zstandard
-    from fsspec.core import OpenFile
+    from fsspec.compression import compr
     from fsspec.utils import infer_compression
 
     from xlmindic.files import as_path
 
     path = as_path(name)
     try:
-        with OpenFile(path.fs, path.path, compression=infer_compression(name)) as file:
+        with path.open("rb") as stored:
+            file = compr[infer_compression(name)](stored, mode="rb")
             yield file if hasattr(file, "read1") else io.BufferedReader(file)
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
         raise XlmindicError(f"{name} cannot be read to its end ({error}). Restore it from a copy.") from None

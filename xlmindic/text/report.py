@@ -74,7 +74,7 @@ class Report:
             yield f"  {name}: {counts.total():,} ({', '.join(commonest)})"
         yield f"Distinct words: {len(self.words):,}"
         if self.unexamined:
-            yield f"  Only the first {_MOST_WORDS:,} are kept, so {self.unexamined:,} words were not examined."
+            yield f"  Only {_MOST_WORDS:,} are kept, so {self.unexamined:,} words were not examined."
         titles = ("Collisions within one script", "Words now shared between scripts")
         for title, groups in zip(titles, self.collisions(), strict=True):
             yield f"{title}: {len(groups):,}"

@@ -10,7 +10,7 @@ from typing import Any
 from xlmindic.config.schema import build
 from xlmindic.errors import XlmindicError, suggest
 
-LONGEST_ENTRY = 64
+_LONGEST_ENTRY, _MOST_NEIGHBOURS = 64, 4
 _CLASS_NAME = re.compile(r"<(\w+)>")
 
 
@@ -111,15 +111,20 @@ def _add_entries(letters: dict[str, str], entries: Mapping[str, str], clean: Cal
         key, output = clean(written), unicodedata.normalize("NFC", output)
         if not key or any(map(str.isspace, key + output)):
             raise XlmindicError(f"{written!r} = {output!r} has white space or no key. Remove it.")
-        if max(len(key), len(output)) > LONGEST_ENTRY:
-            raise XlmindicError(f"the entry {written!r} is over {LONGEST_ENTRY} characters. Shorten it.")
+        if max(len(key), len(output)) > _LONGEST_ENTRY:
+            raise XlmindicError(f"the entry {written!r} is over {_LONGEST_ENTRY} characters. Shorten it.")
         if letters.setdefault(key, output) != output:
             raise XlmindicError(f"{written!r} has two entries, spelled in equivalent ways. Keep one.")
 
 
 def _characters(members: str, classes: Mapping[str, frozenset[str]]) -> frozenset[str]:
     """The set that `"<vowels> y w"` names."""
-    found = set("".join(unicodedata.normalize("NFC", _CLASS_NAME.sub(" ", members)).split()))
+    written = "".join(_CLASS_NAME.sub(" ", members).split())
+    if split := [one for one in written if len(unicodedata.normalize("NFC", one)) > 1]:
+        raise XlmindicError(
+            f"{split[0]!r} is several characters in NFC. Give each its own place in the rule."
+        )
+    found = {unicodedata.normalize("NFC", one) for one in written}
     for name in _CLASS_NAME.findall(members):
         if name not in classes:
             hint = suggest(name, classes) if classes else "Define it under [classes]."
@@ -138,6 +143,10 @@ def _rule(
 ) -> Rule:
     if bool(rule.letters) == bool(rule.match) or bool(rule.match) != (rule.to is not None):
         raise XlmindicError("a rule needs either `letters`, or both `match` and `to`.")
+    if max(len(rule.preceded_by), len(rule.followed_by)) > _MOST_NEIGHBOURS:
+        raise XlmindicError(
+            f"a rule looks at over {_MOST_NEIGHBOURS} characters on one side. Use a longer key."
+        )
     entries = rule.letters or {
         key: (rule.to or "").replace("{}", letters.get(key, key))
         for key in sorted(_characters(rule.match, classes))

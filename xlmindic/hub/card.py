@@ -1,0 +1,102 @@
+"""The model card."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import babel
+import huggingface_hub
+import jinja2
+
+from xlmindic import __version__
+from xlmindic.hub.configs import CLASS_PREFIX
+from xlmindic.hub.export import Head, model_class, schemes_to_call
+from xlmindic.hub.normaliser_steps import why_not_compiled
+from xlmindic.hub.tokenizer_json import pipeline_of
+from xlmindic.languages import Language, find_language
+from xlmindic.models.pretrained import Pretrained
+
+_PIPELINES = {None: "fill-mask", "classification": "text-classification", "tagging": "token-classification"}
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+@dataclass(frozen=True)
+class ScoreRow:
+    task: str
+    language: str
+    metric: str
+    mean: float
+    deviation: float | None  # over the runs, if there are several
+    runs: int
+    chance: float | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a run says of its model."""
+
+    title: str
+    languages: Sequence[str]
+    note: str = ""
+    sources: Sequence[str] = ()
+    datasets: Sequence[str] = ()  # the sources that are Hub data sets
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    scores: Sequence[ScoreRow] = ()
+    fine_tuning: str = ""  # a sentence, for a model with a task's head
+
+
+def write_card(model: Pretrained, head: Head | None, facts: Facts, location: str) -> str:
+    """`location` is where the usage example loads the model from."""
+    pipeline, languages = pipeline_of(model.tokenizer), list(map(find_language, facts.languages))
+    task = _PIPELINES.get(head.kind if head else None)
+    metadata = huggingface_hub.ModelCardData(
+        language=list(dict.fromkeys(language.code.split("_")[0] for language in languages)),
+        library_name="transformers",
+        pipeline_tag=task,
+        tags=["xlmindic", model.config.family],
+        datasets=list(facts.datasets) or None,
+    )
+    body = _template().render(
+        model=model,
+        head=head,
+        facts=facts,
+        languages=languages,
+        family=CLASS_PREFIX[model.config.family],
+        parameters=sum(array.size for array in model.weights.values()),
+        pipeline=pipeline,
+        not_compiled=pipeline and why_not_compiled(pipeline),
+        to_call=schemes_to_call(pipeline),
+        task=task,
+        model_class=model_class(head),
+        location=location,
+        words=_country_names(languages[0]),
+        mask=model.tokenizer.pieces[model.tokenizer.special.mask],
+        version=__version__,
+    )
+    return f"---\n{metadata.to_yaml()}\n---\n\n{body}"
+
+
+def _country_names(language: Language) -> list[str]:
+    """Text for the example that is in the model's language, and not from its corpus, which may be private."""
+    try:
+        names = babel.Locale.parse(f"{language.code.split('_')[0]}_{language.script}").territories
+    except (babel.UnknownLocaleError, ValueError):
+        names = {}
+    return [names.get(code, english) for code, english in (("IN", "India"), ("NP", "Nepal"), ("JP", "Japan"))]
+
+
+def _as_text(value: Any) -> str:
+    """Users' words stay words: no markup, link or table cell comes out of them."""
+    return _MARKUP.sub(lambda mark: "\\" + mark[0], " ".join(str(value).split()))
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("xlmindic.hub"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"text": _as_text, "python": repr}
+    return environment.get_template("card.md")
