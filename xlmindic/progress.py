@@ -55,17 +55,20 @@ def _bar(title: str, total: float | None, unit: str, done: float) -> Iterator[Ad
 def _lines(title: str, total: float | None, unit: str, done: float) -> Iterator[Advance]:
     started = printed = time.monotonic()
     count, last_note = done, ""
+    # The pace is taken from the first advance on, which leaves compilation out.
+    first: tuple[float, float] | None = None
 
     def line(timing: str) -> str:
         share = f"{count:,.0f}" + (f"/{total:,.0f}" if total else "")
         return ", ".join(filter(None, [f"{title}: {share} {unit}", timing, last_note]))
 
     def advance(amount: float = 1, note: str = "") -> None:
-        nonlocal count, printed, last_note
+        nonlocal count, printed, last_note, first
         count, last_note, now = count + amount, note or last_note, time.monotonic()
-        if now - printed >= _SECONDS_BETWEEN_LINES and count > done:
+        first = first or (now, count)
+        if now - printed >= _SECONDS_BETWEEN_LINES:
             printed = now
-            left = total and (total - count) * (now - started) / (count - done)
+            left = total and count > first[1] and (total - count) * (now - first[0]) / (count - first[1])
             say(line(f"{_clock(left)} left" if left else ""))
 
     yield advance

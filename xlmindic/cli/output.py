@@ -1,10 +1,25 @@
 """Results on standard output."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+if TYPE_CHECKING:
+    from xlmindic.analysis.page import Block
+
+
+def print_blocks(blocks: "Sequence[Block]") -> None:
+    """The text and tables among a report's blocks."""
+    from xlmindic.analysis import page
+
+    for block in blocks:
+        if isinstance(block, page.Table):
+            print_table(block.caption, block.columns, block.rows)
+        elif isinstance(block, page.Paragraph):
+            print(block.text)
 
 
 def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

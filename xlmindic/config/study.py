@@ -136,6 +136,8 @@ def _build(table: dict[str, Any], source: str) -> Study:
     heading = build(_Heading, {"name": stem or "study"} | own)
     if not isinstance(overrides, dict) or not overrides:
         raise XlmindicError("'arms' must hold a table for each arm, such as [arms.uniscript].")
+    if taken := [name for name in overrides if "." in name or name.lower() == "tables"]:
+        raise XlmindicError(f"an arm named '{taken[0]}' could collide with the run's own files. Rename it.")
     if len({name.lower() for name in overrides}) < len(overrides):
         raise XlmindicError("two arms' names differ only in letter case. Rename one.")
     arms = {_folder_name(name): _build_arm(name, table, changes) for name, changes in overrides.items()}

@@ -10,9 +10,12 @@ import numpy as np
 import tokenizers
 
 from xlmindic.errors import XlmindicError
+from xlmindic.files import AnyPath, as_path, read_manifest, write_manifest, write_text
 from xlmindic.hub.checkpoints import find_file
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.base import SpecialIds, Tokenizer
+
+_KIND, _VERSION = "hub_tokenizer", 1
 
 
 class HubTokenizer(Tokenizer):
@@ -22,6 +25,18 @@ class HubTokenizer(Tokenizer):
         self.backend, self.special, self.pipeline = backend, special, pipeline
         backend.no_padding()
         backend.no_truncation()
+
+    @classmethod
+    def load(cls, folder: AnyPath) -> "HubTokenizer":
+        record = read_manifest(as_path(folder) / "manifest.json", _KIND, _VERSION)
+        backend = tokenizers.Tokenizer.from_buffer((as_path(folder) / "tokenizer.json").read_bytes())
+        pipeline = record["pipeline"] and Pipeline.from_record(record["pipeline"])
+        return cls(backend, SpecialIds(**record["special"]), pipeline)
+
+    def save(self, folder: AnyPath) -> None:
+        write_text(as_path(folder) / "tokenizer.json", self.backend.to_str())
+        record = {"special": self.special, "pipeline": self.pipeline and self.pipeline.record()}
+        write_manifest(as_path(folder) / "manifest.json", _KIND, _VERSION, record)
 
     @functools.cached_property
     def pieces(self) -> Sequence[str]:

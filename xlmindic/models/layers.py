@@ -96,10 +96,23 @@ class Attention(nnx.Module):
         by_head = (*documents.shape, self.config.heads, -1)
         queries, keys, values = (dense(x).reshape(by_head) for dense in (self.query, self.key, self.value))
         scores = jnp.einsum("bqhd,bkhd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
-        same_text = documents[:, None, :, None] == documents[:, None, None, :]
-        weights = jax.nn.softmax(jnp.where(same_text, scores.astype(jnp.float32), -1e30)).astype(x.dtype)
-        weights = dropout(weights, self.config.attention_dropout, key)
-        return self.output(jnp.einsum("bhqk,bkhd->bqhd", weights, values).reshape(x.shape))
+        other_text = jnp.where(documents[:, None, :, None] == documents[:, None, None, :], 0, -1e30)
+        odds = _odds(scores + other_text.astype(scores.dtype))
+        # Dividing after the product with the values saves several passes over [length, length] arrays.
+        mixed = jnp.einsum("bhqk,bkhd->bhqd", dropout(odds, self.config.attention_dropout, key), values)
+        mixed = mixed / odds.sum(-1, keepdims=True, dtype=jnp.float32)
+        return self.output(mixed.astype(x.dtype).swapaxes(1, 2).reshape(x.shape))
+
+
+@jax.custom_jvp
+def _odds(scores: jax.Array) -> jax.Array:
+    """A softmax before its division, computed in float32. Its gradient reuses the stored result."""
+    top = scores.max(-1, keepdims=True)
+    return jnp.exp(scores.astype(jnp.float32) - top.astype(jnp.float32)).astype(scores.dtype)
+
+
+# The shift by `top` cancels in the division, so it needs no gradient.
+_odds.defjvps(lambda tangent, odds, _scores: tangent * odds)
 
 
 class Layer(nnx.Module):

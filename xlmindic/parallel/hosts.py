@@ -1,5 +1,6 @@
 """Several processes working on one job."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -13,14 +14,21 @@ from xlmindic.errors import XlmindicError
 T = TypeVar("T")
 
 
-def join_hosts(coordinator: str | None, count: int | None, index: int | None) -> None:
-    """Without a coordinator, JAX asks the cloud's metadata server, so this runs only when asked to."""
+def join_hosts(host: str | None) -> None:
+    """`host` is `I/N@ADDRESS:PORT`. Without it JAX asks the cloud's metadata server, so never call this unasked."""
     # JAX's own service would swallow SIGTERM; the training loop handles it.
     jax.config.update("jax_enable_preemption_service", False)
-    if coordinator is None:
+    if host is None:
         jax.distributed.initialize()
+    elif (match := re.fullmatch(r"(\d+)/(\d+)@(.+:\d+)", host)) and int(match[1]) < int(match[2]):
+        index, count, address = int(match[1]), int(match[2]), match[3]
+        jax.distributed.initialize(
+            address, count, index, cluster_detection_method="deactivate", coordinator_bind_address=address
+        )
     else:
-        jax.distributed.initialize(coordinator, count, index, cluster_detection_method="deactivate")
+        raise XlmindicError(
+            f"--host {host}: write I/N@ADDRESS:PORT with I below N, such as 0/2@127.0.0.1:9000."
+        )
     progress.console.quiet = not is_leader()
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from xlmindic.files import AnyPath
+
 
 @dataclass(frozen=True)
 class SpecialIds:
@@ -43,13 +45,15 @@ class Tokenizer(ABC):
     def word_starts(self) -> np.ndarray:
         """For each id, whether its piece begins a word."""
 
+    def save(self, folder: AnyPath) -> None:
+        """For a tokenizer that a run folder keeps. Its manifest.json is written last."""
+        raise NotImplementedError
+
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
         """Ids for each word alone, as it would be encoded after a space. A word may give none."""
         return self.encode(words)
 
-    def frame(
-        self, first: Sequence[int], second: Sequence[int] | None = None
-    ) -> tuple[list[int], list[int]]:
+    def frame(self, first: Sequence[int], second: Sequence[int] | None = None) -> tuple[list[int], list[int]]:
         """The model's input for one text or a pair: ids with the special tokens, and segment ids."""
         head = [self.special.cls, *first, self.special.sep]
         tail = [] if second is None else [*second, self.special.sep]

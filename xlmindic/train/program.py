@@ -44,11 +44,11 @@ class Program:
     def objective(self) -> Objective:
         albert = self.model.family == "albert"
         masking = self.settings.masking or ("ngram" if albert else "token")
-        return Objective(self.special, masking, self.settings.mask_rate, sentence_order=albert)
+        return Objective(self.special, masking, self.settings.mask_rate, self.layout.paired)
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.settings.sequence_length, self.special, self.objective.sentence_order)
+        return layout_of(self.model, self.settings, self.special)
 
     @property
     def compute(self) -> Compute:
@@ -143,6 +143,10 @@ class Program:
         batch = self.objective.prepare(jax.random.key(0), rows, numbers, constants.word_starts)
         _, sums = self._loss(jax.lax.with_sharding_constraint(weights, replicated(self.mesh)), batch, None)
         return {**sums, "targets": batch.tokens.weights.sum(), "masks": batch.hidden.sum()}
+
+
+def layout_of(model: EncoderConfig, settings: PretrainConfig, special: SpecialIds) -> Layout:
+    return Layout(settings.sequence_length, special, paired=model.family == "albert")
 
 
 def check_batch(settings: PretrainConfig, devices: int) -> None:

@@ -1,0 +1,143 @@
+"""Time the pretraining step beside transformers + torch, on the CPU or on a GPU.
+
+Both sides do a whole update: forward, backward, clipping and AdamW, on full rows. Ours also masks inside
+the step; torch gets batches that are already masked. The two take turns, and the median round counts.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import time
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
+
+import jax
+import numpy as np
+import torch
+import transformers
+
+from xlmindic.cli.output import print_table
+from xlmindic.config.training import ModelConfig, PretrainConfig
+from xlmindic.data.batches import Rows
+from xlmindic.hub.configs import to_transformers
+from xlmindic.models.build import encoder_config
+from xlmindic.parallel.mesh import batch_sharding, make_mesh, place, replicated
+from xlmindic.tokenizer.base import SpecialIds
+from xlmindic.train.initialise import bert_weights
+from xlmindic.train.program import Constants, Program
+
+SPECIAL = SpecialIds(pad=0, unk=1, cls=2, sep=3, mask=4)
+ON_GPU = jax.default_backend() == "gpu"
+
+
+def make_program(family, size):
+    if size == "small":
+        model, vocabulary, shape = ModelConfig(family, hidden_size=256, layers=4), 16_000, (16, 128)
+    else:
+        model, vocabulary = ModelConfig(family), 50_000 if family == "albert" else 65_536
+        shape = (32, 512) if ON_GPU else (2, 512)
+    settings = PretrainConfig(batch_size=shape[0], sequence_length=shape[1])
+    return Program(
+        encoder_config(model, vocabulary, shape[1]), settings, SPECIAL, make_mesh(jax.devices()[:1])
+    )
+
+
+def random_ids(program):
+    shape = (program.settings.batch_size, program.settings.sequence_length)
+    ids = np.random.default_rng(0).integers(5, program.model.vocab_size, shape, np.int32)
+    ids[:, 0], ids[:, 1 - program.layout.gap :] = SPECIAL.cls, SPECIAL.sep
+    return ids
+
+
+def our_steps(program):
+    ids, mesh = random_ids(program), program.mesh
+    rows = place(Rows(ids, np.ones_like(ids)), batch_sharding(mesh))
+    constants = place(Constants(np.int32(0), np.arange(program.model.vocab_size) % 3 > 0), replicated(mesh))
+    stop = place(np.zeros(1, np.int32), batch_sharding(mesh))
+    state = program.start(place(bert_weights(program.model, 0), replicated(mesh)))
+
+    def run(count):
+        nonlocal state
+        for _ in range(count):
+            state, _ = program.step(state, rows, constants, stop)
+        jax.block_until_ready(state)
+
+    return run
+
+
+def torch_steps(program, compiled):
+    device, albert = "cuda" if ON_GPU else "cpu", program.model.family == "albert"
+    config = transformers.AutoConfig.for_model(**to_transformers(program.model, SPECIAL))
+    kind = transformers.AutoModelForPreTraining if albert else transformers.AutoModelForMaskedLM
+    model = kind.from_config(config).to(device).train()  # with SDPA, wherever transformers has it
+    forward = torch.compile(model) if compiled else model
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    ids = torch.tensor(random_ids(program), device=device).long()
+    chosen = torch.rand(ids.shape, device=device) < 0.15
+    batch = {"input_ids": ids.masked_fill(chosen, SPECIAL.mask), "labels": ids.masked_fill(~chosen, -100)}
+    if albert:
+        batch["sentence_order_label"] = torch.randint(2, ids.shape[:1], device=device)
+
+    def run(count):
+        for _ in range(count):
+            with torch.autocast(device, torch.bfloat16, enabled=ON_GPU):
+                loss = forward(**batch).loss
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+        if ON_GPU:
+            torch.cuda.synchronize()
+
+    return run
+
+
+def tokens_per_second(program, rounds, steps):
+    sides = {"xlmindic": our_steps(program), "torch": torch_steps(program, compiled=False)}
+    if ON_GPU:
+        sides["torch.compile"] = torch_steps(program, compiled=True)
+    seconds = {name: [] for name in sides}
+    for run in sides.values():
+        run(2)
+    for _ in range(rounds):
+        for name, run in sides.items():
+            started = time.perf_counter()
+            run(steps)
+            seconds[name].append(time.perf_counter() - started)
+    tokens = steps * program.settings.batch_size * program.settings.sequence_length
+    return {name: tokens / statistics.median(times) for name, times in seconds.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", choices=["small", "base"], default="small")
+    parser.add_argument("--model", choices=["albert", "rembert"], help="both by default")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    if ON_GPU and not torch.cuda.is_available():
+        parser.error("JAX has a GPU and torch has none. Install a CUDA build of torch.")
+    steps = 20 if ON_GPU else 5 if arguments.size == "small" else 1
+    rates = {
+        family: tokens_per_second(make_program(family, arguments.size), arguments.rounds, steps)
+        for family in ([arguments.model] if arguments.model else ["albert", "rembert"])
+    }
+    ratios = {
+        family: rate["xlmindic"] / max(value for name, value in rate.items() if name != "xlmindic")
+        for family, rate in rates.items()
+    }
+    device = jax.devices()[0].device_kind
+    print_table(
+        f"Tokens a second, {arguments.size} size, on {device}",
+        ["model", *next(iter(rates.values())), "ratio"],
+        [
+            [name, *(f"{v:,.0f}" for v in rate.values()), f"{ratios[name]:.2f}"]
+            for name, rate in rates.items()
+        ],
+    )
+    summary = {"size": arguments.size, "device": device, "tokens_per_second": rates, "ratios": ratios}
+    print(json.dumps({"ratio": min(ratios.values()), **summary}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""`xlmindic study` and `xlmindic pretrain`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from xlmindic.cli.output import print_blocks
+from xlmindic.errors import XlmindicError
+from xlmindic.study.stages import Stage
+
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="The run folder, local or gs://. By default runs/NAME.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Override a key, such as pretrain.steps=100. Repeatable."
+    ),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Delete models that were trained from other inputs, and retrain.")
+]
+Profile = Annotated[bool, typer.Option("--profile", help="Save a profiler trace of six training steps.")]
+Distributed = Annotated[bool, typer.Option("--distributed", help="Join the other hosts of this TPU pod.")]
+Host = Annotated[
+    str | None,
+    typer.Option(metavar="I/N@ADDRESS:PORT", help="Be process I of N, with process 0 at that address."),
+]
+
+
+def study(
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="A study file. By default, the built-in study.")
+    ] = None,
+    out: Out = None,
+    overrides: Overrides = None,
+    until: Annotated[Stage, typer.Option(case_sensitive=False, help="The last stage to run.")] = Stage.report,
+    arm: Annotated[str | None, typer.Option("--arm", metavar="ARM", help="Only this arm.")] = None,
+    overwrite: Overwrite = False,
+    profile: Profile = False,
+    distributed: Distributed = False,
+    host: Host = None,
+) -> None:
+    """Run a study, from raw text to a report. Run it again to resume."""
+    from xlmindic.config.study import apply_overrides, build_study, read_toml
+    from xlmindic.study import builtin
+    from xlmindic.study.folder import RunFolder
+
+    table = apply_overrides(read_toml(file) if file else builtin.builtin_table(), overrides or ())
+    if file and list(table) == ["geometry"]:
+        return _audit(file, table["geometry"], out)
+    source = file or "the built-in study"
+    config = build_study(table, source)
+    config.choose_arms(arm)
+    run = RunFolder(out or f"runs/{config.name}")
+
+    from xlmindic.parallel import hosts
+    from xlmindic.parallel.compilation import use_compilation_cache
+
+    if distributed or host:
+        hosts.join_hosts(host)
+    use_compilation_cache()
+    if not file and "data" not in table:
+        config = build_study(table | {"data": builtin.data_folder(run)}, source)
+        hosts.together(run.check)
+        hosts.on_leader(lambda: builtin.write_builtin_data(run))
+
+    from xlmindic.study.run import run_study
+
+    return print_blocks(run_study(config, run, until, arm, overwrite, profile))
+
+
+def pretrain(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A study file.")],
+    arm: Annotated[str, typer.Option("--arm", metavar="ARM", help="The arm to train.")],
+    out: Out = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    profile: Profile = False,
+    distributed: Distributed = False,
+    host: Host = None,
+) -> None:
+    """Pretrain one arm: short for `study --until pretrain --arm ARM`."""
+    study(file, out, overrides, Stage.pretrain, arm, overwrite, profile, distributed, host)
+
+
+def _audit(file: str, table: Any, out: str | None) -> None:
+    """A file with only a [geometry] table audits the models that it lists."""
+    from xlmindic.cli.geometry import print_geometries
+    from xlmindic.config.geometry import GeometryConfig
+    from xlmindic.config.schema import build
+    from xlmindic.study.audit import audit
+
+    try:
+        config = build(GeometryConfig, table, "geometry")
+    except XlmindicError as error:
+        raise XlmindicError(f"{file}: {error}") from None
+    out = out or "runs/geometry"
+    print_geometries(audit(config, out))
+    print(f"The report is {out}/report.html")

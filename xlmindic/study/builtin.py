@@ -1,0 +1,45 @@
+"""The study that runs with no file and no network."""
+
+import importlib.resources
+import tomllib
+import zlib
+from typing import Any
+
+from xlmindic.files import write_csv, write_text
+from xlmindic.readers.cldr import Name, read_names
+from xlmindic.study.folder import Record, RunFolder
+
+_SOURCE_LANGUAGE = "hi"
+
+
+def builtin_table() -> dict[str, Any]:
+    return tomllib.loads(importlib.resources.files(__package__).joinpath("builtin.toml").read_text("utf-8"))
+
+
+def data_folder(run: RunFolder) -> str:
+    return str(run.path / "_shared" / "names")
+
+
+def write_builtin_data(run: RunFolder) -> None:
+    """Once for a run folder, so that a newer CLDR does not change a run that has begun."""
+    folder = run.path / "_shared" / "names"
+    if (written := Record(folder / "names.json", "builtin_data")).exists():
+        return
+    languages = builtin_table()["languages"]
+    seen, held_out = split_names(read_names(languages))
+    for code in languages:
+        write_text(folder / "corpus" / f"{code}.txt", "".join(f"{name.texts[code]}\n" for name in seen))
+        splits = {"test": held_out} | ({"train": seen} if code == _SOURCE_LANGUAGE else {})
+        for split, names in splits.items():
+            rows = [{"text": name.texts[code], "label": name.kind} for name in names]
+            write_csv(folder / "tasks" / "names" / code / f"{split}.csv", ["text", "label"], rows)
+    write_csv(folder / "parallel" / "names.csv", languages, [name.texts for name in held_out])
+    written.write(seen=len(seen), held_out=len(held_out))
+
+
+def split_names(names: list[Name]) -> tuple[list[Name], list[Name]]:
+    """A quarter is held out from every stage. A name spelt like one of those, in any language, is not used."""
+    is_held_out = [zlib.crc32(name.texts[_SOURCE_LANGUAGE].encode()) % 4 == 0 for name in names]
+    held_out = [name for name, held in zip(names, is_held_out, strict=True) if held]
+    spellings = {text for name in held_out for text in name.texts.values()}
+    return [name for name in names if spellings.isdisjoint(name.texts.values())], held_out

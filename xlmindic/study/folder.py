@@ -1,0 +1,113 @@
+"""Where things lie in a run folder, and the records that say what is done."""
+
+import importlib.metadata
+import platform
+from dataclasses import dataclass
+from typing import Any
+
+from upath import UPath
+
+from xlmindic.config.study import Study
+from xlmindic.errors import XlmindicError
+from xlmindic.files import AnyPath, as_path, fingerprint, read_manifest, write_manifest
+
+_VERSION = 1
+_PACKAGES = (
+    "xlmindic",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "scipy",
+    "sentencepiece",
+)
+
+
+def package_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {
+        name: importlib.metadata.version(name) for name in _PACKAGES
+    }
+
+
+@dataclass(frozen=True)
+class Record:
+    """A small versioned JSON file."""
+
+    path: UPath
+    kind: str
+
+    def exists(self) -> bool:
+        return self.path.is_file()
+
+    def read(self) -> dict[str, Any]:
+        return read_manifest(self.path, self.kind, _VERSION)
+
+    def write(self, **content: Any) -> None:
+        write_manifest(self.path, self.kind, _VERSION, content)
+
+
+@dataclass(frozen=True)
+class SeedFolder:
+    """RUN/ARM/SEED: one pretrained model, and all that was measured on it."""
+
+    path: UPath
+
+    @property
+    def started(self) -> Record:
+        """What the model is made from, written before its first step."""
+        return Record(self.path / "inputs.json", "pretraining")
+
+    @property
+    def finished(self) -> Record:
+        return Record(self.model / "model.json", "model")
+
+    @property
+    def model(self) -> UPath:
+        return self.path / "model"
+
+    def task(self, name: str) -> UPath:
+        return self.path / "tasks" / name
+
+    def holds_training(self) -> bool:
+        checkpoints = (self.path / "checkpoints").glob("*")
+        return self.finished.exists() or any(path.name.isdecimal() for path in checkpoints)
+
+
+class RunFolder:
+    def __init__(self, path: AnyPath):
+        self.path = as_path(path)
+        self.record = Record(self.path / "run.json", "run")
+
+    def shared(self, kind: str, inputs: Any) -> UPath:
+        """Named by what it is made from, so arms with the same inputs share it and none overwrites another's."""
+        return self.path / "_shared" / f"{kind}-{fingerprint(inputs)}"
+
+    def lock(self, name: str) -> UPath:
+        return self.path / "_shared" / "locks" / name
+
+    def arm(self, name: str) -> Record:
+        """Names the shared folders that the arm last used."""
+        return Record(self.path / name / "arm.json", "arm")
+
+    def seed(self, arm: str, seed: int) -> SeedFolder:
+        return SeedFolder(self.path / arm / str(seed))
+
+    def arms(self) -> list[str]:
+        return sorted(path.parent.name for path in self.path.glob("*/arm.json"))
+
+    def check(self) -> None:
+        """Refuses a folder whose files a study would overwrite, and one from a later release."""
+        if self.record.exists():
+            self.record.read()
+        elif self.path.is_file():
+            raise XlmindicError(f"{self.path} is a file. Give --out a folder.")
+        elif taken := [name for name in OUTPUTS if (self.path / name).exists()]:
+            raise XlmindicError(f"{self.path} holds a {taken[0]} that no study wrote. Choose another --out.")
+
+    def describe(self, study: Study) -> None:
+        self.record.write(study=study, packages=package_versions())
+
+
+OUTPUTS = ("scores.csv", "comparison.csv", "geometry.csv", "report.html")

@@ -1,0 +1,169 @@
+"""Find and check all that an arm reads, before any work starts."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from upath import UPath
+
+from xlmindic import progress
+from xlmindic.analysis.geometry import check_geometry
+from xlmindic.config.study import Arm
+from xlmindic.corpus.clean import check_sources
+from xlmindic.errors import XlmindicError
+from xlmindic.files import as_json
+from xlmindic.models.build import encoder_config
+from xlmindic.models.config import EncoderConfig
+from xlmindic.models.pretrained import Pretrained
+from xlmindic.parallel.mesh import make_mesh
+from xlmindic.readers.parallel import Parallel, read_parallel
+from xlmindic.study.folder import Record, RunFolder
+from xlmindic.study.resolve import resolve_model
+from xlmindic.study.stages import Stage
+from xlmindic.tasks.load import load_task
+from xlmindic.tasks.task import Task
+from xlmindic.text.pipeline import Pipeline
+from xlmindic.train.program import check_batch
+
+
+@dataclass(frozen=True)
+class ArmInputs:
+    name: str
+    config: Arm
+    run: RunFolder
+    pipeline: Pipeline
+    sources: dict[str, Any]  # identifies each language's text
+    start: Pretrained | None  # the encoder that pretraining goes on from
+    tasks: list[Task]
+    parallel: Parallel | None
+
+    @property
+    def seeds(self) -> range:
+        return range(self.config.pretrain_seeds)
+
+    @property
+    def corpus_folder(self) -> UPath:
+        return self.run.shared("corpus", self.sources)
+
+    @property
+    def tokenizer_folder(self) -> UPath:
+        if self.start:
+            return self.run.shared("tokenizer", self.start.tokenizer.identity)
+        settings = _chosen(self.config.tokenizer)
+        return self.run.shared("tokenizer", [self.sources, self.pipeline.record(), settings])
+
+    @property
+    def shards_folder(self) -> UPath:
+        return self.run.shared("shards", [self.corpus_folder.name, self.tokenizer_folder.name])
+
+    def encoder(self, vocab_size: int) -> EncoderConfig:
+        return shape_of(self.config, self.start, vocab_size)
+
+    def recipe(self) -> dict[str, Any]:
+        """All that decides which model comes out, under the study file's keys."""
+        pretrain = self.config.pretrain
+        return as_json(
+            {
+                "languages": list(self.sources),
+                "corpus": self.sources,
+                "scheme": self.pipeline.record(),
+                "tokenizer": {} if self.start else _chosen(self.config.tokenizer),
+                "model": {"start_from": self.start.identity} if self.start else _chosen(self.config.model),
+                "pretrain": {
+                    key: value for key, value in _chosen(pretrain).items() if key in pretrain.recipe()
+                },
+            }
+        )
+
+
+def _chosen(settings: Any) -> dict[str, Any]:
+    """The keys that are not at their default, so that a release which adds a key invalidates nothing."""
+    defaults = dataclasses.asdict(type(settings)())
+    return {key: value for key, value in dataclasses.asdict(settings).items() if value != defaults[key]}
+
+
+def shape_of(arm: Arm, start: Pretrained | None, vocab_size: int) -> EncoderConfig:
+    return start.config if start else encoder_config(arm.model, vocab_size, arm.pretrain.sequence_length)
+
+
+def find_start(arm: Arm) -> Pretrained | None:
+    if not arm.model.start_from:
+        return None
+    start = resolve_model(arm.model.start_from, arm.scheme)
+    if min(dataclasses.astuple(start.tokenizer.special)) < 0:
+        raise XlmindicError(
+            f"model.start_from: the tokenizer of {start.name} lacks a pad, unk or mask token."
+        )
+    if start.tokenizer.vocab_size > start.config.vocab_size:
+        raise XlmindicError(
+            f"model.start_from: the tokenizer of {start.name} has more pieces than its model."
+        )
+    if arm.pretrain.sequence_length > start.config.max_length:
+        raise XlmindicError(
+            f"pretrain.sequence_length is more than the {start.config.max_length} that {start.name} takes. "
+            "Lower it."
+        )
+    return start
+
+
+def find_inputs(arms: dict[str, Arm], run: RunFolder, until: Stage) -> list[ArmInputs]:
+    """What several arms have in common is read once."""
+    found: dict[str, Any] = {}
+
+    def once(function: Any, *arguments: Any) -> Any:
+        key = repr((function, arguments))
+        if key not in found:
+            found[key] = function(*arguments)
+        return found[key]
+
+    inputs = []
+    for name, arm in arms.items():
+        languages = sorted(arm.languages)
+        if until.includes(Stage.pretrain):
+            make_mesh(fsdp=arm.pretrain.fsdp)
+            check_batch(arm.pretrain, jax.device_count())
+        tasks = arm.tasks if until.includes(Stage.evaluate) else {}
+        inputs.append(
+            ArmInputs(
+                name=name,
+                config=arm,
+                run=run,
+                pipeline=Pipeline(arm.scheme),
+                sources=once(_sources, run, arm.corpus, languages, arm.data),
+                start=find_start(arm),
+                tasks=[once(load_task, task, config, languages, arm.data) for task, config in tasks.items()],
+                parallel=once(_parallel, arm.geometry, languages, arm.data, until),
+            )
+        )
+        if arm.geometry and (parallel := inputs[-1].parallel) and until.includes(Stage.geometry):
+            check_geometry(inputs[-1].encoder(arm.tokenizer.vocab_size), parallel, arm.geometry)
+    return inputs
+
+
+def sources_record(run: RunFolder, corpus: Any, languages: list[str], data: str | None) -> Record:
+    """The sources that these settings found when their corpus was built."""
+    return Record(run.shared("sources", [corpus, languages, data]).with_suffix(".json"), "sources")
+
+
+def _sources(run: RunFolder, corpus: Any, languages: list[str], data: str | None) -> dict[str, Any]:
+    try:
+        return as_json(check_sources(corpus, languages, data))
+    except XlmindicError as error:
+        # The corpus may have been built on another machine, and a week's run must outlive a Hub outage.
+        if not (earlier := sources_record(run, corpus, languages, data)).exists():
+            raise
+        progress.warn(f"using the corpus already built in {run.path}, as its sources cannot be read: {error}")
+        return earlier.read()["sources"]
+
+
+def _parallel(geometry: Any, languages: list[str], data: str | None, until: Stage) -> Parallel | None:
+    if geometry is None or until in (Stage.corpus, Stage.pretrain, Stage.evaluate):
+        return None
+    try:
+        return read_parallel(geometry.data, geometry.languages or languages, geometry.rows, data)
+    except XlmindicError as error:
+        if until != Stage.tokenizer:
+            raise XlmindicError(f"geometry: {error}") from None
+        progress.warn(f"measuring fertility on held-out text, as geometry.data cannot be read: {error}")
+        return None

@@ -1,0 +1,42 @@
+"""The evaluate and geometry stages. Each piece of work needs one host, so a pod's hosts share them out."""
+
+from upath import UPath
+
+from xlmindic.analysis.geometry import measure_geometry
+from xlmindic.analysis.geometry_result import Geometry
+from xlmindic.files import fingerprint
+from xlmindic.models.pretrained import Pretrained
+from xlmindic.readers.scores import Score
+from xlmindic.study.folder import SeedFolder
+from xlmindic.study.inputs import ArmInputs
+from xlmindic.study.stored import load_model
+from xlmindic.tasks.evaluate import evaluate
+from xlmindic.tasks.task import Task
+
+
+def task_scores(arm: ArmInputs, seed: int, task: Task) -> list[Score]:
+    """Fine-tunes the seeds that are not saved yet."""
+    folder = arm.run.seed(arm.name, seed)
+    return evaluate(load_model(folder), task, folder.task(task.name), arm.name)
+
+
+def geometry_folder(arm: ArmInputs, seed: int) -> UPath:
+    """Measures the model, unless that is saved already."""
+    assert arm.parallel and arm.config.geometry
+    folder = arm.run.seed(arm.name, seed)
+    model = load_model(folder)
+    result = _geometry_path(arm, folder, model)
+    if not (result / "geometry.json").exists():
+        measure_geometry(model, arm.parallel, arm.config.geometry).save(result)
+    return result
+
+
+def _geometry_path(arm: ArmInputs, folder: SeedFolder, model: Pretrained) -> UPath:
+    config = arm.config.geometry
+    assert config
+    settings = [config.layers, config.pooling, config.level, config.groups, config.resamples]
+    return folder.path / "geometry" / fingerprint([model.identity, arm.parallel, settings])
+
+
+def load_geometries(folders: list[UPath]) -> list[Geometry]:
+    return [Geometry.load(folder) for folder in folders]

@@ -1,0 +1,166 @@
+"""What a study will need of a TPU, before there is one."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xlmindic.config.study import Arm, Study
+from xlmindic.corpus.sampling import language_shares
+from xlmindic.corpus.shards import KIND, MANIFEST, VERSION, TokenCorpus, token_type
+from xlmindic.errors import XlmindicError
+from xlmindic.files import read_manifest
+from xlmindic.languages import find_language
+from xlmindic.parallel.mesh import make_mesh
+from xlmindic.parallel.topology import Tpu, absent_tpu
+from xlmindic.readers.sources import source_files
+from xlmindic.study.folder import RunFolder
+from xlmindic.study.inputs import find_start, shape_of
+from xlmindic.tokenizer.sentencepiece import SentencePieceTokenizer
+from xlmindic.train.cost import count_parameters, peak_flops, step_flops
+from xlmindic.train.fit import Fit, compile_step, find_remedy
+from xlmindic.train.program import Program
+
+# Rough figures for Indic text, used only until the shards exist.
+_BYTES_PER_TOKEN = 11
+_COMPRESSION = 4
+
+
+@dataclass(frozen=True)
+class LanguagePlan:
+    share: float
+    tokens_seen: int
+    corpus_tokens: int
+    passes: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    arm: str
+    tpu: str
+    devices: int
+    fits: bool
+    gib_per_core: float
+    capacity_gib: float
+    estimated_cycles: int | None
+    remedy: dict[str, Any] | None  # keys of [pretrain] with which it was compiled to fit
+    remedy_gib_per_core: float | None
+    parameters: int
+    flops_per_step: int
+    tokens: int
+    utilisation: float  # assumed, never measured
+    seconds_per_step: float
+    hours: float  # for one model
+    checkpoints_gib: float
+    shards_gib: float | None
+    languages: dict[str, LanguagePlan]
+    sizes_from: str
+
+
+def plan_study(
+    study: Study, tpu_type: str, run: RunFolder, arm: str | None, utilisation: float
+) -> list[Plan]:
+    """A plan for each arm. Those that have the same step are compiled once."""
+    tpu, plans = absent_tpu(tpu_type), []
+    compiled: dict[Program, tuple[Fit, Any]] = {}
+    for name in study.choose_arms(arm):
+        program = _program(study.arms[name], tpu)
+        if program not in compiled:
+            fit = compile_step(program, tpu.gib)
+            compiled[program] = fit, None if fit.fits else find_remedy(program, tpu.gib)
+        plans.append(_plan(name, study.arms[name], run, tpu, program, *compiled[program], utilisation))
+    return plans
+
+
+def _program(arm: Arm, tpu: Tpu) -> Program:
+    start = find_start(arm)
+    special = start.tokenizer.special if start else SentencePieceTokenizer.special
+    mesh = make_mesh(tpu.devices, arm.pretrain.fsdp)
+    return Program(shape_of(arm, start, arm.tokenizer.vocab_size), arm.pretrain, special, mesh)
+
+
+def _plan(
+    name: str, arm: Arm, run: RunFolder, tpu: Tpu, program: Program, fit: Fit, remedy: Any, utilisation: float
+) -> Plan:
+    settings, parameters, flops = arm.pretrain, count_parameters(program.model), step_flops(program)
+    seconds = flops / (utilisation * (peak_flops(tpu.devices[0]) or np.nan) * len(tpu.devices))
+    rows = settings.steps * settings.batch_size
+    sizes, sizes_from = _corpus_sizes(name, arm, run)
+    shares = (
+        language_shares({code: size for code, (size, _) in sizes.items()}, settings.temperature)
+        if sizes
+        else {}
+    )
+    seen = {code: round(share * rows * program.layout.stride) for code, share in shares.items()}
+    # Weights and Adam's two moments, for each checkpoint kept and one being written; then the final weights.
+    kept = (
+        settings.keep_checkpoints + 1 + (settings.steps // settings.keep_every if settings.keep_every else 0)
+    )
+    stored = sum(tokens for _, tokens in sizes.values()) * token_type(program.model.vocab_size).itemsize
+    return Plan(
+        arm=name,
+        tpu=tpu.name,
+        devices=len(tpu.devices),
+        fits=fit.fits,
+        gib_per_core=round(fit.gib, 3),
+        capacity_gib=tpu.gib,
+        estimated_cycles=fit.cycles,
+        remedy=remedy and remedy[0],
+        remedy_gib_per_core=remedy and round(remedy[1].gib, 3),
+        parameters=parameters,
+        flops_per_step=flops,
+        tokens=rows * settings.sequence_length,
+        utilisation=utilisation,
+        seconds_per_step=seconds,
+        hours=seconds * settings.steps / 3600,
+        checkpoints_gib=arm.pretrain_seeds * parameters * (12 * kept + 4) / 2**30,
+        shards_gib=stored / 2**30 if sizes else None,
+        languages={
+            code: LanguagePlan(shares[code], seen[code], tokens, seen[code] / tokens)
+            for code, (_, tokens) in sizes.items()
+        },
+        sizes_from=sizes_from,
+    )
+
+
+def _corpus_sizes(name: str, arm: Arm, run: RunFolder) -> tuple[dict[str, tuple[float, int]], str]:
+    """For each language, the size that decides its share, and its tokens; then where they come from."""
+    folder = run.path / run.arm(name).read()["shards"] if run.arm(name).exists() else None
+    if folder and (folder / MANIFEST).exists():
+        # Only the manifest is read, so remote shards are not copied here.
+        corpus = TokenCorpus(Path(), read_manifest(folder / MANIFEST, KIND, VERSION))
+        if sorted(corpus.languages) == sorted(arm.languages):
+            shards = {code: corpus.shards(code, "train") for code in corpus.languages}
+            return {
+                code: (sum(shard.n_characters for shard in own), sum(shard.n_tokens for shard in own))
+                for code, own in shards.items()
+            }, f"the shards last built in {run.path}"
+    try:
+        sizes = {code: _text_bytes(arm, code) for code in arm.languages}
+    except XlmindicError as error:
+        return {}, f"unknown until `study --until tokenizer` has run, since {str(error).splitlines()[0]}"
+    basis = (
+        f"an estimate from file sizes, at {_COMPRESSION}× compression and {_BYTES_PER_TOKEN} bytes a token"
+    )
+    return {code: (size, max(round(size / _BYTES_PER_TOKEN), 1)) for code, size in sizes.items()}, basis
+
+
+def _text_bytes(arm: Arm, code: str) -> float:
+    sources = [source for source in arm.corpus.sources if code in (source.languages or [code])]
+    sizes = {}
+    for source in sources:
+        files = source_files(source, find_language(code), arm.data)
+        size = sum(
+            (file.size or 0) * (_COMPRESSION if file.compression or file.format == "parquet" else 1)
+            for file in files
+        )
+        sizes[tuple(map(str, files)), source.field] = min(size, (source.max_mb or np.inf) * 1e6)
+    return max(min(sum(sizes.values()), arm.corpus.max_mb.get(code, np.inf) * 1e6), 1)
+
+
+def summary(plans: list[Plan]) -> dict[str, Any]:
+    """The neediest arm's plan, and then every arm's."""
+    neediest = max(plans, key=lambda plan: (not plan.fits, plan.gib_per_core))
+    return dataclasses.asdict(neediest) | {"arms": [dataclasses.asdict(plan) for plan in plans]}

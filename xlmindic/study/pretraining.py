@@ -1,0 +1,157 @@
+"""The pretrain stage. It never replaces a trained model unless told to."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from xlmindic import progress
+from xlmindic.corpus.shards import TokenCorpus
+from xlmindic.data.batches import PackedCorpus
+from xlmindic.errors import XlmindicError
+from xlmindic.files import fingerprint
+from xlmindic.models.config import EncoderConfig
+from xlmindic.models.weights import Weights
+from xlmindic.parallel.hosts import on_leader, together
+from xlmindic.parallel.mesh import make_mesh
+from xlmindic.study.folder import SeedFolder, package_versions
+from xlmindic.study.inputs import ArmInputs
+from xlmindic.study.stored import load_tokenizer, save_model
+from xlmindic.train.cost import count_parameters
+from xlmindic.train.initialise import bert_weights, fast_weights
+from xlmindic.train.program import Program
+
+_DIFFERENCES_NAMED = 4
+_shared_program = functools.lru_cache(maxsize=2)(Program)  # arms of one shape compile once
+
+
+def refuse_changes(arm: ArmInputs) -> None:
+    for seed in arm.seeds:
+        folder = arm.run.seed(arm.name, seed)
+        if (changes := _changes(arm, folder)) and folder.holds_training():
+            more = len(changes) - _DIFFERENCES_NAMED
+            raise XlmindicError(
+                f"{folder.path} was trained from other inputs: {'; '.join(changes[:_DIFFERENCES_NAMED])}"
+                f"{f'; and {more} more' if more > 0 else ''}. Put them back, use another --out, "
+                "or pass --overwrite to delete that model and train it again."
+            )
+
+
+def _changes(arm: ArmInputs, folder: SeedFolder) -> list[str]:
+    if not folder.started.exists():
+        return ["its inputs.json is missing"] if folder.holds_training() else []
+    before, now = folder.started.read()["recipe"], arm.recipe()
+    if before["languages"] != now["languages"]:
+        return [f"languages was {before['languages']}, and is now {now['languages']}"]
+    changes = [
+        change
+        for table in ("tokenizer", "model", "pretrain")
+        for change in _changed_keys(table, before[table], now[table])
+    ]
+    if before["scheme"] != now["scheme"]:
+        changes.append("the scheme, or its table, is another")
+    for code, source in now["corpus"].items():
+        earlier = before["corpus"][code]
+        changes += _changed_keys("corpus", earlier | {"sources": 0}, source | {"sources": 0})
+        if earlier["sources"] != source["sources"]:
+            changes.append(f"the corpus's files or sources for {code} are not the same")
+    return list(dict.fromkeys(changes))
+
+
+def _changed_keys(table: str, before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
+    for key in sorted(before | now):
+        if (old := before.get(key, "the default")) != (new := now.get(key, "the default")):
+            yield f"{table}.{key} was {old}, and is now {new}"
+
+
+def pretrain_arm(arm: ArmInputs, profile: bool) -> None:
+    """Every host calls this, after `refuse_changes` unless the user said to overwrite."""
+    for seed in arm.seeds:
+        folder = arm.run.seed(arm.name, seed)
+        on_leader(functools.partial(_clear_if_changed, arm, folder))
+        if folder.finished.exists():
+            progress.say(f"{_title(arm, seed)}: already trained")
+        else:
+            _pretrain(arm, seed, folder, profile)
+
+
+def _title(arm: ArmInputs, seed: int) -> str:
+    return f"Pretraining {arm.name}" + (f", seed {seed}" if len(arm.seeds) > 1 else "")
+
+
+def _clear_if_changed(arm: ArmInputs, folder: SeedFolder) -> None:
+    if _changes(arm, folder):
+        # In this order, a kill halfway leaves nothing that looks finished or up to date.
+        folder.finished.path.unlink(missing_ok=True)
+        for path in sorted(folder.path.iterdir(), key=lambda path: path == folder.started.path):
+            path.fs.rm(path.path, recursive=True)
+    if folder.finished.exists():
+        return
+    vocabulary = fingerprint(load_tokenizer(arm.tokenizer_folder).identity)
+    if not folder.holds_training():
+        folder.started.write(
+            recipe=arm.recipe(), vocabulary=vocabulary, settings=arm.config, packages=package_versions()
+        )
+    elif folder.started.read()["vocabulary"] != vocabulary:
+        raise XlmindicError(
+            f"{folder.path} was trained with another tokenizer than the one now in {arm.tokenizer_folder}. "
+            f"Restore that folder, or delete {folder.path} to train again."
+        )
+
+
+def packed_corpus(arm: ArmInputs) -> tuple[Program, TokenCorpus, PackedCorpus]:
+    tokenizer, settings = load_tokenizer(arm.tokenizer_folder), arm.config.pretrain
+    mesh = make_mesh(fsdp=settings.fsdp)
+    program = _shared_program(arm.encoder(tokenizer.vocab_size), settings, tokenizer.special, mesh)
+    corpus = TokenCorpus.open(arm.shards_folder)
+    return (
+        program,
+        corpus,
+        PackedCorpus(corpus, program.layout, tokenizer.word_starts(), settings.temperature),
+    )
+
+
+def _pretrain(arm: ArmInputs, seed: int, folder: SeedFolder, profile: bool) -> None:
+    from xlmindic.train.loop import Job, pretrain  # Orbax is slow to import, and a rerun has no use for it
+
+    together(lambda: TokenCorpus.open(arm.shards_folder))  # each host copies remote shards to its own disk
+    program, corpus, packed = packed_corpus(arm)
+    tokenizer, settings = load_tokenizer(arm.tokenizer_folder), arm.config.pretrain
+    exposure = packed.exposure(settings.steps * settings.batch_size)
+    shares = {code: each.share for code, each in exposure.items()}
+    first = functools.partial(_first_weights, arm, program.model, seed, corpus, shares)
+    if arm.start and not settings.steps:
+        weights = arm.start.weights
+    else:
+        job = Job(
+            _title(arm, seed), program, packed, tokenizer.word_starts(), seed, first, folder.path, profile
+        )
+        weights = pretrain(job)
+    languages = {
+        code: dataclasses.asdict(each) | {"unigram_entropy": scipy.stats.entropy(corpus.unigram_counts(code))}
+        for code, each in exposure.items()
+    }
+    facts = {
+        "arm": arm.name,
+        "seed": seed,
+        "parameters": count_parameters(program.model),
+        "precision": program.compute.dtype,
+        "devices": f"{program.mesh.size} × {program.mesh.devices.flat[0].device_kind}",
+        "languages": languages,
+    }
+    on_leader(lambda: save_model(folder, program.model, weights, tokenizer, **facts))
+
+
+def _first_weights(
+    arm: ArmInputs, config: EncoderConfig, seed: int, corpus: TokenCorpus, shares: dict[str, float]
+) -> Weights:
+    if arm.start:
+        fresh = bert_weights(config, seed)
+        return {name: arm.start.weights.get(name, array) for name, array in fresh.items()}
+    if arm.config.model.init == "bert":
+        return bert_weights(config, seed)
+    counts = {code: corpus.unigram_counts(code) for code in shares}
+    return fast_weights(config, seed, np.sum([shares[c] * n / n.sum() for c, n in counts.items()], axis=0))
