@@ -1,18 +1,23 @@
 """`xlmindic transliterate`."""
 
-import contextlib
+import bz2
+import gzip
 import io
+import lzma
 import os
 import signal
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from xlmindic.errors import XlmindicError
+from xlmindic.files import as_path
+from xlmindic.text.pipeline import Pipeline
 from xlmindic.text.schemes import NAMES
+from xlmindic.text.streams import convert_field, decode
 
 _STANDARD_INPUT = "-"
 
@@ -37,9 +42,7 @@ def transliterate(
     ] = False,
 ) -> None:
     """Transliterate text to standard output, line for line."""
-    from xlmindic.text.pipeline import Pipeline
     from xlmindic.text.report import Report
-    from xlmindic.text.streams import convert_field
 
     pipeline = Pipeline(scheme or ["iso15919"])
     findings = Report(pipeline) if report else None
@@ -55,38 +58,29 @@ def transliterate(
 
 def _pieces(name: str) -> tuple[str, Iterator[str]]:
     """The input's name for messages, and its text. A missing file is reported before any is read."""
-    from xlmindic.files import as_path
-    from xlmindic.text.streams import decode
-
     if name == _STANDARD_INPUT:
         return "standard input", decode(sys.stdin.buffer, "standard input")  # type: ignore[arg-type]
     if not as_path(name).exists() or as_path(name).is_dir():
         raise XlmindicError(f"{name} is not a file. Check the path, or pipe text in.")
-
-    def read() -> Iterator[str]:
-        with _opened(name) as file:
-            yield from decode(file, name)
-
-    return name, read()
+    return name, _read(name)
 
 
-@contextlib.contextmanager
-def _opened(name: str) -> Iterator[io.BufferedIOBase]:
-    import lzma
-
-    import zstandard
-    from fsspec.compression import compr
-    from fsspec.utils import infer_compression
-
-    from xlmindic.files import as_path
-
+def _read(name: str) -> Iterator[str]:
     path = as_path(name)
     try:
         with path.open("rb") as stored:
-            file = compr[infer_compression(name)](stored, mode="rb")
-            yield file if hasattr(file, "read1") else io.BufferedReader(file)
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+            yield from decode(_decompressed(stored, path.suffix), name)
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         raise XlmindicError(f"{name} cannot be read to its end ({error}). Restore it from a copy.") from None
+
+
+def _decompressed(stored: Any, suffix: str) -> Any:
+    if suffix in (".zst", ".zstd"):
+        import pyarrow  # the other readers of this format take a file that is cut short for whole
+
+        return pyarrow.CompressedInputStream(stored, "zstd")
+    opener: Any = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}.get(suffix, io.BufferedReader)
+    return opener(stored)
 
 
 def _write(outputs: Iterable[Iterable[str]]) -> None:

@@ -8,7 +8,7 @@ from xlmindic.errors import XlmindicError
 from xlmindic.text.libraries import LIBRARIES, Convert
 from xlmindic.text.normalise import NORMALISER_VERSION, normalise, normaliser_steps
 from xlmindic.text.schemes import Scheme, find_scheme
-from xlmindic.text.steps import Compose, Step
+from xlmindic.text.steps import Step
 from xlmindic.text.streams import recut
 
 _RECORD_VERSION = 1
@@ -62,9 +62,9 @@ class Pipeline:
 def _steps(schemes: Sequence[Scheme]) -> list[Step] | None:
     steps = list(normaliser_steps())
     for scheme in schemes:
-        if scheme.table is None:
+        if (own := scheme.steps()) is None:
             return None
-        steps += [scheme.table, Compose()]
+        steps += own
     return steps
 
 
@@ -77,5 +77,5 @@ def _converter(schemes: tuple[Scheme, ...]) -> Convert:
     if steps := _steps(schemes):
         return compile_steps(steps)
     before, last = _converter(schemes[:-1]), schemes[-1]
-    then = compile_steps([last.table, Compose()]) if last.table else LIBRARIES[last.name]
+    then = compile_steps(own) if (own := last.steps()) else LIBRARIES[last.name]
     return lambda text: then(before(text))

@@ -7,7 +7,8 @@ from typing import Any
 from xlmindic.errors import XlmindicError, suggest
 from xlmindic.text.builtin import TABLES
 from xlmindic.text.libraries import LIBRARIES, installed_version
-from xlmindic.text.normalise import normalise
+from xlmindic.text.normalise import normalise, normaliser_steps
+from xlmindic.text.steps import Compose, Step
 from xlmindic.text.table import Table, parse_table
 
 NAMES = (*TABLES, *LIBRARIES)
@@ -27,6 +28,13 @@ class Scheme:
     def table(self) -> Table | None:
         """None for a scheme that calls a library."""
         return _table(self)
+
+    def steps(self) -> list[Step] | None:
+        if self.table is None:
+            return None
+        # Two halves of a vowel may come from different scripts, and meet only in Devanagari.
+        rejoin = normaliser_steps()[-1:] if (self.name, self.source) == ("devanagari", None) else ()
+        return [self.table, Compose(), *rejoin]
 
     def record(self) -> dict[str, Any]:
         return {"name": self.name, "version": self.version} | ({"table": self.source} if self.source else {})
