@@ -31,6 +31,7 @@ def documents():
 def small_parts(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 2_000)
     monkeypatch.setattr(language, "PART_BYTES", 6_000)
+    monkeypatch.setattr(language, "SECONDS_BETWEEN_SAVES", 0)
 
 
 @pytest.fixture
@@ -57,7 +58,9 @@ def tokenizer(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def contents():
-    """Every finished file under a folder."""
+    """Every finished file under a folder. A state file's note of progress depends on buffering."""
     return lambda folder: {
-        str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()
+        str(path.relative_to(folder)): path.read_bytes()
+        for path in folder.rglob("[!.]*")
+        if path.is_file() and path.name != "state.json"
     }

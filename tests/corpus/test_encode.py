@@ -88,7 +88,7 @@ from xlmindic.corpus import clean, encode, language
 from xlmindic.readers import chunks
 from xlmindic.tokenizer.sentencepiece import SentencePieceTokenizer
 
-chunks.CHUNK_BYTES, language.PART_BYTES = 2_000, 6_000
+chunks.CHUNK_BYTES, language.PART_BYTES, language.SECONDS_BETWEEN_SAVES = 2_000, 6_000, 0.02
 data = sys.argv[1]
 cleaned = clean.clean_corpus(CorpusConfig(max_mb={"bn": 0.1}), ["hi", "bn"], data, f"{data}/cut/clean", 2)
 encode.encode_corpus(cleaned, SentencePieceTokenizer.load(f"{data}/tokenizer"), f"{data}/cut/shards", 2)
@@ -102,7 +102,7 @@ def test_two_workers_killed_again_and_again_match_one_unbroken(
     encode_corpus(clean(texts, "whole/clean", 1, max_mb={"bn": 0.1}), tokenizer, tmp_path / "whole/shards", 1)
     tokenizer.save(tmp_path / "tokenizer")
     command = [sys.executable, "-c", BUILD, tmp_path]
-    for awaited in ("clean/hi/000003.part", "clean/hi/000040.part", "shards/hi/*0005*.done"):
+    for awaited in ("clean/hi/000010.part", "shards/hi/*0005*.done"):
         with psutil.Popen(command, stderr=subprocess.DEVNULL) as job:
             while not any((tmp_path / "cut").glob(awaited)):
                 assert job.poll() is None

@@ -21,7 +21,7 @@ MARKED = ["कृषि", "हाँ", "ख़बर", "कइ", "सोऽह�
 
 def sample():
     chance = random.Random(0)
-    rare = ["".join(chance.choices("कखगचजटतदनपबमरलसािीु", k=5)) for _ in range(300)]
+    rare = ["".join(chance.choices("इकखगचजटतदनपबमरलसािीु", k=5)) for _ in range(300)]
     words = rare + (MINIMAL_PAIRS + MARKED) * 20
     return [
         " ".join(chance.choices(words, k=8)) + chance.choice(["।", ",", "12", ":", " [MASK]"])
@@ -76,9 +76,7 @@ def test_all_white_space_parts_words_and_a_joiner_does_not(tokenizer):
 def test_a_long_text_is_encoded_as_its_words_are(tokenizer):
     text = "\n".join(sample() * 8)
     words = [number for ids in tokenizer.encode_words(text.split()) for number in ids]
-    short, long, empty = tokenizer.encode(["कल", text, ""])
-    assert [short, empty] == tokenizer.encode(["कल", ""])
-    assert sorted(long) == sorted(words)  # ककक may be क + कक or कक + क, with equal scores
+    assert tokenizer.encode(["कल", text, ""]) == [*tokenizer.encode(["कल"]), words, []]
 
 
 def test_a_long_line_is_trained_on(tmp_path):
@@ -97,7 +95,8 @@ def test_saved_and_pickled_tokenizers_are_the_same(tokenizer, tmp_path):
 def test_the_model_file_is_plain_sentencepiece_and_is_guarded(native, tmp_path):
     native.save(tmp_path)
     stock = sentencepiece.SentencePieceProcessor(str(tmp_path / "spiece.model"))
-    assert stock.encode(MINIMAL_PAIRS) == native.encode(MINIMAL_PAIRS)
+    lines = [" ".join(MINIMAL_PAIRS + MARKED) + "। 12", "new  words"]
+    assert stock.encode(list(map(native.pipeline, lines))) == native.encode(lines)
     (tmp_path / "spiece.model").write_bytes(b"other")
     with pytest.raises(XlmindicError, match="not the model that was saved"):
         SentencePieceTokenizer.load(tmp_path)

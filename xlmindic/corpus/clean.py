@@ -115,7 +115,7 @@ def _run(cleaners: list[LanguageCleaner], filters: Filters, asked: int | None) -
 def _warn_of_losses(code: str, counts: CleanLanguage, folder: UPath) -> None:
     if bad := counts.dropped["bad_record"]:
         progress.warn(
-            f"{code}: skipped {bad:,} bad records (see {folder / MANIFEST}). The first is {counts.bad_records[0]}"
+            f"{code}: bad records skipped: {bad:,} (see {folder / MANIFEST}). First: {counts.bad_records[0]}"
         )
     if (other := counts.dropped["script"]) > counts.kept:
         progress.warn(f"{code}: dropped {other:,} documents in other scripts and kept only {counts.kept:,}.")

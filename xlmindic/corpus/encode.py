@@ -27,10 +27,11 @@ from xlmindic.files import (
     write_manifest,
 )
 from xlmindic.tokenizer.base import Tokenizer
+from xlmindic.tokenizer.sentencepiece import SentencePieceTokenizer
 
 # Shards grow with the corpus instead of multiplying, because training maps them all.
 _MAX_SHARDS = 1024
-_BATCH_CHARACTERS = 1 << 19
+_BATCH_CHARACTERS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -102,14 +103,13 @@ class _ShardWriter:
         self.unigrams = np.zeros(vocab_size, INT64)
         self.totals = np.zeros(4, INT64)  # tokens, documents, characters, and documents with no tokens
 
-    def add(self, texts: list[str], encoded: list[list[int]]) -> None:
-        lengths = np.fromiter(map(len, encoded), INT64, len(encoded))
-        ids = np.fromiter(itertools.chain.from_iterable(encoded), self._type, lengths.sum())
-        ends = lengths[lengths > 0].cumsum() + self.totals[0]
-        self._tokens.write(ids.tobytes())
+    def add(self, texts: list[str], ids: np.ndarray, ends: np.ndarray) -> None:
+        has_tokens = np.diff(ends, prepend=0) > 0
+        ends = ends[has_tokens] + self.totals[0]
+        self._tokens.write(ids.astype(self._type).tobytes())
         self._ends.write(ends.astype(INT64).tobytes())
         self.unigrams += np.bincount(ids, minlength=len(self.unigrams))
-        characters = sum(map(len, itertools.compress(texts, encoded)))
+        characters = sum(map(len, itertools.compress(texts, has_tokens)))
         self.totals += (len(ids), len(ends), characters, len(texts) - len(ends))
 
 
@@ -134,7 +134,7 @@ class _Encoder:
             for batch in _batches(self._documents(group)):
                 for writer, wanted in zip(writers, (False, True), strict=True):
                     if texts := [text for text, is_held_out in batch if is_held_out == wanted]:
-                        writer.add(texts, self.tokenizer.encode(texts))
+                        writer.add(texts, *_encode_flat(self.tokenizer, texts))
         content = io.BytesIO()
         np.savez_compressed(content, train=train.totals, held_out=held_out.totals, unigrams=train.unigrams)
         write_bytes(self.receipt(group), content.getvalue())
@@ -151,6 +151,13 @@ class _Encoder:
         held_out_hash = self.clean.counts[group.language].held_out_hash
         for number in group.parts:
             yield from read_documents(part_path(self.clean.folder / group.language, number), held_out_hash)
+
+
+def _encode_flat(tokenizer: Tokenizer, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(tokenizer, SentencePieceTokenizer):
+        return tokenizer.encode_flat(texts)
+    encoded = tokenizer.encode(texts)
+    return np.fromiter(itertools.chain.from_iterable(encoded), INT64), np.cumsum(list(map(len, encoded)))
 
 
 def _batches(documents: Iterable[tuple[str, bool]]) -> Iterator[list[tuple[str, bool]]]:

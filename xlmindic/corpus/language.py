@@ -1,7 +1,8 @@
-"""Clean one language: the steps that depend on the order of documents, saved after every part."""
+"""Clean one language: the steps that depend on the order of documents, saved as it goes."""
 
 import contextlib
 import dataclasses
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,7 @@ from xlmindic.progress import Advance
 from xlmindic.readers.chunks import Chunk, Position, read_chunks
 
 PART_BYTES = 1 << 23
+SECONDS_BETWEEN_SAVES = 3  # Cloud Storage takes one write a second to one name
 _KIND, _VERSION = "cleaning_state", 1
 _BAD_RECORDS_FORGIVEN = 10
 
@@ -59,7 +61,7 @@ class LanguageCleaner:
         self._states = [_FeedState(**state) for state in saved.get("feeds", [{}] * len(self._feeds))]
         self._parts: list[int] = saved.get("parts", [])
         self._result = CleanLanguage(**saved["result"]) if saved.get("result") else None
-        self._smallest = Smallest()
+        self._smallest, self._saved_at = Smallest(), -np.inf
 
     def run(self, workers: Workers, advance: Advance) -> CleanLanguage:
         if self._result:
@@ -119,7 +121,8 @@ class LanguageCleaner:
             self._parts.append(int(kept["characters"].sum()))
         state.kept_bytes += int(kept["bytes"].sum())
         state.position = list(filtered.end)
-        self._save()
+        if time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES:
+            self._save()
 
     def _note(self, rows: np.ndarray, seen: Seen, room: float = np.inf) -> np.ndarray:
         """Mark the repeats, and end with the document that fills the room."""
@@ -167,7 +170,7 @@ class LanguageCleaner:
             remedy = f"If its script is not {language.script}, name the script, as in {language.iso3}_Latn."
         return (
             f"{language.name} has {len(self._smallest.hashes)} distinct documents (dropped: {drops}), and "
-            f"needs one to train on and one to hold out. Its first file is {self._feeds[0].files[0]}. {remedy}"
+            f"needs one to train on and one to hold out. It starts at {self._feeds[0].files[0]}. {remedy}"
         )
 
     def _saved_state(self) -> dict[str, Any]:
@@ -184,6 +187,7 @@ class LanguageCleaner:
         feeds = [dataclasses.asdict(state) for state in self._states]
         content = {"inputs": self._inputs, "feeds": feeds, "parts": self._parts, "result": self._result}
         write_manifest(self._folder / "state.json", _KIND, _VERSION, content)
+        self._saved_at = time.monotonic()
 
 
 def _batches(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:

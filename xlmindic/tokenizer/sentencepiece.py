@@ -1,13 +1,17 @@
 """Our own tokenizer: the text pipeline, then a SentencePiece Unigram model."""
 
+import contextlib
 import functools
+import gc
 import hashlib
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow
+import pyarrow.compute
 import sentencepiece
 
 from xlmindic.errors import XlmindicError
@@ -18,23 +22,15 @@ from xlmindic.tokenizer.cores import usable_cores
 
 WORD_START = "▁"
 _KIND, _VERSION, _MANIFEST, _MODEL = "tokenizer", 1, "manifest.json", "spiece.model"
-# Unicode's White_Space, but for the space itself. SentencePiece shortens runs of spaces to one.
-_OTHER_SPACES = "\t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
-# SentencePiece takes about a hundred bytes for each character of a text, so a long one goes in by stretches.
-_STRETCH_CHARACTERS = 1 << 16
-_STRETCH = re.compile(f".{{1,{_STRETCH_CHARACTERS}}}[^ ]*")
-_THREADS_ABOVE_CHARACTERS = 1 << 14
+_WHITE_SPACE = re.compile("[\t-\r\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
+_THREADS_ABOVE_WORDS = 2_000
 
 
 def prepare(text: str, pipeline: Pipeline) -> str:
     """What SentencePiece sees, in training and in use."""
-    text = pipeline(text)
-    for space in _OTHER_SPACES:
-        if space in text:
-            text = text.replace(space, " ")
-    return text
+    text = pipeline(text).replace("\n", " ")
+    # No other white space is printable, and that test is much quicker than a search.
+    return text if text.isprintable() else _WHITE_SPACE.sub(" ", text)
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -78,16 +74,40 @@ class SentencePieceTokenizer(Tokenizer):
         return {"pipeline": self.pipeline.record(), "vocabulary": hashlib.sha256(vocabulary).hexdigest()}
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        prepared = [prepare(text, self.pipeline) for text in texts]
-        if max(map(len, prepared), default=0) <= _STRETCH_CHARACTERS:
-            return self._encode(prepared)
-        cut = [_STRETCH.findall(text) for text in prepared]
-        encoded = iter(self._encode(list(itertools.chain.from_iterable(cut))))
-        return [list(itertools.chain.from_iterable(itertools.islice(encoded, len(own)))) for own in cut]
+        ids, ends = self.encode_flat(texts)
+        return [ids[start:end].tolist() for start, end in itertools.pairwise([0, *ends.tolist()])]
 
-    def _encode(self, texts: list[str]) -> list[list[int]]:
-        threads = usable_cores() if sum(map(len, texts)) > _THREADS_ABOVE_CHARACTERS else 1
-        return self._processor.encode(texts, num_threads=threads) if texts else []
+    def encode_flat(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The texts' ids end to end, and where each text ends.
+
+        No piece crosses a space, so each distinct word is encoded only once.
+        """
+        prepared = pyarrow.array([prepare(text, self.pipeline) for text in texts], pyarrow.large_string())
+        split = pyarrow.compute.ascii_split_whitespace(prepared)
+        words = split.flatten().dictionary_encode()
+        encoded = self._encode_each(words.dictionary.to_pylist()).take(words.indices)
+        return encoded.flatten().to_numpy(), encoded.offsets.take(split.offsets[1:]).to_numpy()
+
+    def _encode_each(self, words: list[str]) -> pyarrow.Array:
+        threads = usable_cores() if len(words) > _THREADS_ABOVE_WORDS else 1
+        with _collector_paused():
+            encoded = self._processor.encode(words, num_threads=threads) if words else []
+            bounds = np.fromiter(itertools.chain([0], map(len, encoded)), np.int64).cumsum()
+            ids = np.fromiter(itertools.chain.from_iterable(encoded), np.int32, bounds[-1])
+            del encoded
+        return pyarrow.LargeListArray.from_arrays(bounds, ids)
 
     def word_starts(self) -> np.ndarray:
         return np.array([piece.startswith(WORD_START) for piece in self.pieces])
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A list for each word would set off garbage collections that take as long as the encoding."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
