@@ -61,28 +61,38 @@ def cka_by_pair(models: Sequence[Geometry]) -> Figure:
     figure, (panel,) = panels(1, 1, (side, side + 0.2 + 0.2 * len(models)))
     cells = list(itertools.permutations(range(len(codes)), 2))
     deepest = max(model.layers[-1] for model in models) or 1
+    top = _highest_cka(models)
     frames = [_in_cell(cell, [0, 0, 1, 1, 0], [0, 1, 1, 0, 0]) for cell in cells]
     middles = [_in_cell(cell, [0, 1], [0.5, 0.5]) for cell in cells]
     panel.add_collection(LineCollection(frames + middles, colors="#D0D0D0", linewidths=0.5))
     for index, model in enumerate(models):
-        curves = [_pair_curve(model, codes, cell, deepest) for cell in cells]
+        curves = [_pair_curve(model, codes, cell, (deepest, top)) for cell in cells]
         points = np.concatenate([np.vstack([curve, [np.nan, np.nan]]) for curve in curves])
         panel.plot(*points.T, linewidth=0.9, markersize=1.5, **series(index))
     centres = np.arange(len(codes)) + 0.5
     for centre, code in zip(centres, codes, strict=True):
         panel.text(centre, centre, code, ha="center", va="center", weight="bold")
     panel.set(xlim=(0, len(codes)), ylim=(len(codes), 0), xticks=[], yticks=[])
-    panel.set(xlabel=f"Each panel: layers 0 to {deepest}", ylabel="Each panel: 0 to 1")
+    panel.set(xlabel=f"Each panel: layers 0 to {deepest}", ylabel=f"Each panel: 0 to {top:g}")
     panel.set_title("CKA below the diagonal, debiased CKA above")
     panel.spines[:].set_visible(False)
     _model_legend(figure, models, columns=1 if side < 7 else 2)
     return figure
 
 
-def _pair_curve(model: Geometry, codes: list[str], cell: tuple[int, ...], deepest: int) -> np.ndarray:
+def _highest_cka(models: Sequence[Geometry]) -> float:
+    """Rounded up to a tenth."""
+    others = ~np.eye(len(models[0].languages), dtype=bool)
+    values = np.concatenate([model.measures["cka"].value[:, others] for model in models])
+    return float(np.clip(np.ceil(10 * np.nan_to_num(values).max()), 1, 10)) / 10
+
+
+def _pair_curve(
+    model: Geometry, codes: list[str], cell: tuple[int, ...], ends: tuple[int, float]
+) -> np.ndarray:
     a, b = (model.languages.index(codes[place]) for place in cell)
     values = model.measures["cka" if cell[0] > cell[1] else "cka_debiased"].value[:, a, b]
-    return _in_cell(cell, np.divide(model.layers, deepest), values.clip(-_PADDING))
+    return _in_cell(cell, np.divide(model.layers, ends[0]), (values / ends[1]).clip(-_PADDING))
 
 
 def _in_cell(cell: tuple[int, ...], x: Sequence[float] | np.ndarray, y: Sequence[float]) -> np.ndarray:

@@ -34,7 +34,7 @@ def heat_map(models: Sequence[Geometry], metric: str, places: Sequence[int]) -> 
     for panel, grid, model, at in zip(axes, grids, models, places, strict=True):
         mesh = _draw_grid(panel, grid, codes, scale)
         panel.set_title(f"{wrapped(model.name, int(side * 11))}\nlayer {model.layers[at]}")
-    figure.colorbar(mesh, ax=axes, label=METRIC_NAMES[metric], shrink=0.7, aspect=30)
+    figure.colorbar(mesh, ax=axes, shrink=0.7, aspect=30).ax.set_title(METRIC_NAMES[metric], loc="left")
     return figure
 
 

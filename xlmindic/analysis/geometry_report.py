@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import matplotlib.figure
+
 from xlmindic.analysis import equality
 from xlmindic.analysis import geometry_curves as curves
 from xlmindic.analysis import geometry_maps as maps
@@ -38,9 +40,17 @@ def cautions(model: Geometry) -> Iterator[str]:
         )
     readings = model.readings.items()
     if lost := [f"{code} ({each.unknown:.0%})" for code, each in readings if each.unknown > _MANY_UNKNOWN]:
-        yield f"{model.name}: many tokens are unknown in {_listed(lost)}, so the model hardly reads that text."
+        yield f"{model.name}: many tokens are unknown in {_listed(lost)}, so some text goes unread."
     if cut := [f"{code} ({each.truncated:,})" for code, each in readings if each.truncated]:
         yield f"{model.name}: sentences were cut to the model's length in {_listed(cut)}."
+
+
+def _figure(name: str, caption: str, drawing: matplotlib.figure.Figure) -> Figure:
+    # Laid out once here. Left to its engine, a figure is drawn twice for each format that it is saved in.
+    if engine := drawing.get_layout_engine():
+        engine.execute(drawing)
+    drawing.set_layout_engine(None)
+    return Figure(name, caption, drawing)
 
 
 def _listed(items: Sequence[object]) -> str:
@@ -101,7 +111,7 @@ def _method(models: Sequence[Model]) -> str:
 
 
 def _equality(models: Sequence[Geometry]) -> Iterator[Block]:
-    yield Figure(
+    yield _figure(
         "geometry-ranking",
         "How well each language aligns with the rest, at each model's peak layer, with 95% intervals. "
         f"The order is that of {models[0].name}.",
@@ -118,18 +128,18 @@ def _equality(models: Sequence[Geometry]) -> Iterator[Block]:
 
 def _by_layer(models: Sequence[Geometry]) -> list[Block]:
     return [
-        Figure(
+        _figure(
             "geometry-layers",
             "Means over all pairs of languages, with 95% intervals. Dotted lines are chance levels.",
             curves.overview(models),
         ),
-        Figure(
+        _figure(
             "cka-by-language",
             "Each language's mean CKA with the others. The plain estimator, above, scores even unrelated "
             "vectors highly when sentences are few; the debiased one, below, gives them 0.",
             curves.cka_by_language(models),
         ),
-        Figure("cka-by-pair", "CKA by layer for each pair of languages.", curves.cka_by_pair(models)),
+        _figure("cka-by-pair", "CKA by layer for each pair of languages.", curves.cka_by_pair(models)),
     ]
 
 
@@ -144,7 +154,7 @@ def _pairs(models: Sequence[Geometry]) -> list[Block]:
         "their translation.",
     }
     return [
-        Figure(
+        _figure(
             f"{metric}-heat-map",
             f"{caption} White lines part the families.",
             maps.heat_map(models, metric, peaks if metric == ALIGNMENT else last),
@@ -155,7 +165,7 @@ def _pairs(models: Sequence[Geometry]) -> list[Block]:
 
 def _components(models: Sequence[Geometry]) -> Iterator[Block]:
     for group, projection in enumerate(models[0].projections):
-        yield Figure(
+        yield _figure(
             f"pca-{group + 1}",
             f"Up to 300 {models[0].level}s each of {_listed(list(projection.points))}, on the first three "
             "principal components of them all. Each model has its own axes; an arm shows its first seed.",

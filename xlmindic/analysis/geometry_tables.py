@@ -70,7 +70,7 @@ def sizes_table(models: Sequence[Geometry]) -> Table:
                 rho, p, count = found
                 rows.append([model.name, METRIC_NAMES[metric], f"{rho:+z.2f}", f"{p:.4f}", str(count)])
     return Table(
-        "Rank correlation between a language's training data and its mean with the rest, at each model's peak",
+        "Rank correlation of a language's training data with its mean with the rest, at each model's peak",
         ["Model", "Metric", "Spearman's ρ", "p, uncorrected", "Languages"],
         rows,
     )

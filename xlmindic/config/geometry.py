@@ -20,5 +20,10 @@ class GeometryConfig:
     level: Level = "sentence"  # of the points that Φ and PCA work on
     groups: tuple[tuple[LanguageCode, ...], ...] = ()  # a PCA for each; one of all languages by default
     resamples: Annotated[int, Bounds(100, 10_000)] = 1000
-    batch_tokens: Annotated[int, Bounds(1, 1_048_576)] = 2048  # on each device; changes no result
+    batch_tokens: Annotated[int, Bounds(1, 1_048_576)] = 1024  # on each device; changes no result
     training_sizes: dict[str, dict[LanguageCode, Positive]] = field(default_factory=dict)  # by model
+
+    @property
+    def result_settings(self) -> list[object]:
+        """What a measurement depends on, besides the model and the sentences."""
+        return [self.layers, self.pooling, self.level, self.groups, self.resamples]

@@ -20,7 +20,7 @@ Columns = dict[str, list[str]]
 
 # What a spreadsheet leaves in place of a sentence that begins with =, + or -.
 _SPREADSHEET_ERRORS = frozenset({"#NAME?", "#VALUE!", "#REF!", "#ERROR!"})
-_ROW_NUMBER = re.compile(r"\S*\d\S*")
+_ROW_NUMBER = re.compile(r"(?=.*\d)[\w.:#/-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,11 @@ def _locate(source: str, data: str | None) -> UPath | None:
             raise XlmindicError(
                 f"{folder} needs one folder or table named '{source}'. Add it, or give a path."
             )
+    name, colon, _ = source.lower().partition(":")
+    if name in KNOWN_SETS and (colon or not as_path(source).exists()):
+        return None
     if as_path(source).exists():
         return as_path(source)
-    if source.partition(":")[0].lower() in KNOWN_SETS:
-        return None
     raise XlmindicError(
         f"{source} does not exist. Give a table with a column for each language, a folder with a file "
         f"for each, or one of: {', '.join(KNOWN_SETS)}."
@@ -107,6 +108,8 @@ def _read_columns(path: UPath, wanted: Sequence[str] | None) -> Columns:
             named.append((code, name))
         elif wanted is None and any(cells) and not numbers:
             warn(f"{path}: the column '{name}' is left out, because its name is not a language code.")
+    if not found:
+        raise XlmindicError(f"{path} has no column of sentences under a language code: {table.header}.")
     _only_one(named, wanted, path)
     columns = _choose(found, wanted, path)
     _refuse_spreadsheet_errors(columns, table.lines, path)

@@ -1,0 +1,116 @@
+"""`xlmindic geometry`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from xlmindic.cli.output import print_table
+from xlmindic.errors import XlmindicError
+
+if TYPE_CHECKING:
+    from xlmindic.analysis.geometry_result import Geometry
+    from xlmindic.config.geometry import GeometryConfig
+
+
+def geometry(
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="MODEL...",
+            help="A Hub id, a transformers folder, or RUN/ARM[/SEED]. The first is the baseline.",
+        ),
+    ] = None,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PARALLEL",
+            help="A table with a column for each language, a folder with a file for each, flores or xnli.",
+        ),
+    ] = None,
+    rows: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N sentences.")] = None,
+    languages: Annotated[str | None, typer.Option(metavar="A,B", help="Only these languages.")] = None,
+    layers: Annotated[
+        str | None, typer.Option(metavar="0,8", help="Only these layers. 0 is the embedding output.")
+    ] = None,
+    pooling: Annotated[
+        str | None,
+        typer.Option(metavar="mean|first", help="How tokens make a sentence's vector: mean by default."),
+    ] = None,
+    level: Annotated[
+        str | None,
+        typer.Option(metavar="sentence|word|token", help="The points for Φ and PCA: sentences by default."),
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Draw a PCA of these languages. Repeatable.")
+    ] = None,
+    scheme: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Transliterate first, for a Hub model that expects it. Repeatable."
+        ),
+    ] = None,
+    config: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="A TOML file with a [geometry] table. Flags override it."),
+    ] = None,
+    out: Annotated[
+        str, typer.Option(metavar="DIR", help="Where geometry.csv and report.html go.")
+    ] = "runs/geometry",
+) -> None:
+    """Audit how equally encoders treat languages: anisotropy, Γ, Φ, CKA and retrieval at every layer."""
+    flags = {
+        "models": models,
+        "data": data,
+        "rows": rows,
+        "languages": _items(languages),
+        "layers": [int(item) if item.isdecimal() else item for item in _items(layers)],
+        "pooling": pooling,
+        "level": level,
+        "groups": [_items(each) for each in group or ()],
+    }
+    settings = _settings(config, {key: value for key, value in flags.items() if value})
+    from xlmindic.study.audit import audit
+
+    print_geometries(audit(settings, out, scheme or ()))
+    print(f"The report is {out}/report.html")
+
+
+def _items(text: str | None) -> list[str]:
+    return (text or "").replace(",", " ").split()
+
+
+def _settings(path: str | None, flags: dict[str, Any]) -> "GeometryConfig":
+    from xlmindic.config.geometry import GeometryConfig
+    from xlmindic.config.schema import build
+    from xlmindic.config.study import read_toml
+
+    if path is None:
+        if "models" not in flags or "data" not in flags:
+            raise XlmindicError("Name a MODEL and its --data, or give --config FILE.")
+        return build(GeometryConfig, flags)
+    table = read_toml(path)
+    if list(table) != ["geometry"] or not isinstance(table["geometry"], dict):
+        raise XlmindicError(
+            f"{path} must hold one [geometry] table. Run a whole study with `xlmindic study`."
+        )
+    try:
+        return build(GeometryConfig, table["geometry"] | flags, "geometry")
+    except XlmindicError as error:
+        raise XlmindicError(f"{path}: {error}") from None
+
+
+def print_geometries(geometries: "list[Geometry]") -> None:
+    from xlmindic.analysis import geometry_tables
+    from xlmindic.analysis.equality import group_seeds
+    from xlmindic.analysis.geometry_report import cautions
+    from xlmindic.progress import warn
+
+    base, *others = models = [model.mean for model in group_seeds(geometries)]
+    tables = [geometry_tables.means_table(model) for model in models]
+    tables += [geometry_tables.languages_table(model) for model in models]
+    tables += [geometry_tables.differences_table(model, base) for model in others]
+    for table in tables:
+        print_table(table.caption, table.columns, table.rows)
+    for model in models:
+        for text in cautions(model):
+            warn(text)

@@ -1,0 +1,83 @@
+"""Audit the geometry of models that are already trained."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from upath import UPath
+
+from xlmindic.analysis.geometry import check_geometry, measure_geometry, write_differences, write_geometry
+from xlmindic.analysis.geometry_report import geometry_sections
+from xlmindic.analysis.geometry_result import Geometry
+from xlmindic.analysis.page import write_page
+from xlmindic.analysis.training_data import training_sizes
+from xlmindic.config.geometry import GeometryConfig
+from xlmindic.errors import XlmindicError, suggest
+from xlmindic.files import AnyPath, as_path, fingerprint
+from xlmindic.models.pretrained import Pretrained
+from xlmindic.progress import say
+from xlmindic.readers.parallel import Parallel, read_parallel
+from xlmindic.study.folder import RunFolder
+from xlmindic.study.resolve import resolve_model
+
+
+def audit(config: GeometryConfig, out: AnyPath, schemes: Sequence[str] = ()) -> list[Geometry]:
+    """Measure `config.models`, and write geometry.csv, geometry_differences.csv and report.html to `out`.
+
+    Every input is checked before the first model runs. A rerun reuses each model that was finished.
+    """
+    if not config.models:
+        raise XlmindicError("There is no model to audit. Name one, or list them in geometry.models.")
+    if RunFolder(out).record.exists():
+        raise XlmindicError(f"{out} holds a study, whose report this would replace. Choose another --out.")
+    parallel = read_parallel(config.data, config.languages, config.rows)
+    models = _resolve(config.models, schemes)
+    _check(models, parallel, config)
+    out = as_path(out)
+    out.mkdir(parents=True, exist_ok=True)
+    # Each model is let go once measured, so that only one's weights are in memory.
+    geometries = [_measure_once(models.pop(0), parallel, config, out) for _ in range(len(models))]
+    write_geometry(out / "geometry.csv", geometries)
+    write_differences(out / "geometry_differences.csv", geometries)
+    write_page(out / "report.html", "How equally are languages treated?", geometry_sections(geometries))
+    return geometries
+
+
+def _resolve(sources: Sequence[str], schemes: Sequence[str]) -> list[Pretrained]:
+    """Models of one name are averaged as seeds of one arm, so any others that share a name get their paths."""
+    models = {source: resolve_model(source, schemes) for source in dict.fromkeys(sources)}
+    clashing = {
+        a.name
+        for (first, a), (second, b) in itertools.combinations(models.items(), 2)
+        if a.name == b.name and as_path(first).parent != as_path(second).parent
+    }
+    return [
+        dataclasses.replace(model, name=source) if model.name in clashing else model
+        for source, model in models.items()
+    ]
+
+
+def _check(models: Sequence[Pretrained], parallel: Parallel, config: GeometryConfig) -> None:
+    names = [model.name for model in models]
+    if unknown := [name for name in config.training_sizes if name not in names]:
+        raise XlmindicError(
+            f"geometry.training_sizes: there is no model '{unknown[0]}'. {suggest(unknown[0], names)}"
+        )
+    for model in models:
+        try:
+            check_geometry(model.config, parallel, config)
+        except XlmindicError as error:
+            raise XlmindicError(f"{model.name}: {error}") from None
+
+
+def _measure_once(model: Pretrained, parallel: Parallel, config: GeometryConfig, out: UPath) -> Geometry:
+    inputs = [model.identity, model.pretrain_seed, parallel, config.result_settings]
+    folder = out / "measured" / fingerprint(inputs)
+    if (folder / "geometry.json").exists():
+        say(f"{model.name}: already measured")
+        return dataclasses.replace(
+            Geometry.load(folder), name=model.name, training_sizes=training_sizes(model, config)
+        )
+    geometry = measure_geometry(model, parallel, config)
+    geometry.save(folder)
+    return geometry
