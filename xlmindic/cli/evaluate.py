@@ -76,7 +76,11 @@ def _load(source: str, table: dict[str, Any], data: str | None) -> "Task":
     from xlmindic.tasks.load import load_task
 
     path = as_path(source)
-    if "/" in source or "\\" in source or (path.is_dir() and not {"path", "dataset"} & table.keys()):
+    if (
+        "/" in source
+        or "\\" in source
+        or (path.is_dir() and not data and not {"path", "dataset"} & table.keys())
+    ):
         source, table = path.resolve().name, {"path": source} | table
     return load_task(source, build(TaskConfig, table), None, data)
 

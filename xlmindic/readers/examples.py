@@ -123,7 +123,8 @@ def _example(record: Mapping[str, Any], config: TaskConfig) -> tuple[Kind, Examp
         text, blanks = _BLANKS.subn(BLANK, text)
         if text and not blanks:
             raise XlmindicError(f"the question has no blank. Mark it with {BLANK}.")
-    return kind, Example(text, (label and _right_option(label, options),), tuple(options.values()))
+    is_text = isinstance(values.get("options"), list) and isinstance(values["label"], str)
+    return kind, Example(text, (label and _right_option(label, options, is_text),), tuple(options.values()))
 
 
 def _cell(value: Any) -> str:
@@ -164,13 +165,18 @@ def _is_option(column: str) -> bool:
     )
 
 
-def _right_option(label: str, options: Mapping[str, str]) -> str:
+def _right_option(label: str, options: Mapping[str, str], is_text: bool) -> str:
     """The answer may be the option's text, its column (`titleB`, or `B`), or its place in a list, from 0."""
     if len(options) < 2:
         raise XlmindicError("fewer than two options. Give a list 'options', or columns option_a, option_b...")
     name = plain_name(label)
     named = {text for key, text in options.items() if name in (key, _OPTION_COLUMN.sub(r"\1", key))}
     if label in options.values():
+        if named - {label} and not is_text:
+            raise XlmindicError(
+                f"the answer {label!r} could mean an option's text or its place. Use JSON Lines, with a list "
+                "'options' and the right option's text in quotes."
+            )
         return label
     if not named:
         raise XlmindicError(f"the answer {label!r} is none of the options. Give the right option's text.")

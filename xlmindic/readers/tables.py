@@ -40,7 +40,7 @@ def read_table(
     read as `default_header`, or else refused with a message that asks for `expected`.
     """
     text = read_text(path)
-    if found := _find_header(text, is_header):
+    if found := find_header(text, is_header):
         separator, above = found
         (_, header), *rows = split_rows(text.split("\n", above)[above], separator, path, above + 1)
         return _align(path, header, rows)
@@ -114,7 +114,7 @@ def _trim(cells: list[str]) -> list[str]:
     return cells
 
 
-def _find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[str, int] | None:
+def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[str, int] | None:
     """The separator, and the number of lines above the header."""
     for index, line in enumerate(islice(io.StringIO(text), _LINES_ABOVE_HEADER + 1)):
         splits = {s: _trim(next(csv.reader([line], delimiter=s, skipinitialspace=True))) for s in SEPARATORS}

@@ -10,7 +10,7 @@ from xlmindic.config.tasks import TaskConfig
 from xlmindic.errors import XlmindicError
 from xlmindic.readers.conll import conll_separator, read_conll
 from xlmindic.readers.examples import Split, is_header, plain_name, to_split
-from xlmindic.readers.tables import read_table, read_text
+from xlmindic.readers.tables import find_header, read_table, read_text
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".conll", ".bio", ".iob", ".txt", "")
 _MOST_CLASSES_WITHOUT_HEADER = 100
@@ -25,7 +25,9 @@ def read_split(path: UPath, config: TaskConfig) -> Split:
     text = read_text(path)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return _from_records(path, _json_records(path, text), config)
-    if config.kind in (None, "tagging") and (separator := conll_separator(text)):
+    separator = conll_separator(text) if config.kind in (None, "tagging") else None
+    # A table of sentences and their tags also has a space and a tag at the end of each line.
+    if separator and not (separator == " " and find_header(text, lambda cells: is_header(cells, config))):
         return read_conll(path, text, separator)
     return _from_table(path, config)
 

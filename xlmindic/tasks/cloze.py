@@ -17,7 +17,7 @@ from xlmindic.progress import track
 from xlmindic.readers.examples import BLANK, Example
 from xlmindic.tasks.devices import Grid, tokens_per_prediction
 from xlmindic.tasks.packing import Batch, Encoded, Text, pack, prediction_shape
-from xlmindic.tasks.programs import AtReads
+from xlmindic.tasks.readout import AtReads
 from xlmindic.tasks.vocabulary import used_ids
 from xlmindic.tokenizer.base import Tokenizer
 

@@ -22,12 +22,17 @@ def load_task(name: str, config: TaskConfig, languages: Sequence[str] | None, da
     wanted = config.languages or languages
     wanted = wanted and [*wanted, *config.train_languages]
     files = _choose(name, _find(name, config, wanted, data), config, wanted)
+    notes = []
+    if config.preset == "inltkh" and not config.languages and len(files) > 1 and files.pop("te", None):
+        notes.append(
+            "te is left out, because IndicGLUE's copy is really ACTSA. Name it in 'languages' to keep it."
+        )
     read = {
         code: {split: read_split(path, config) for split, path in paths.items()}
         for code, paths in files.items()
     }
     kind = _one_kind(files, read)
-    notes = [
+    notes += [
         note for code in files for split in files[code] for note in _dropped(code, split, read[code][split])
     ]
     splits = {code: {split: content.examples for split, content in read[code].items()} for code in read}
@@ -66,8 +71,6 @@ def _find(name: str, config: TaskConfig, wanted: Sequence[str] | None, data: str
             f"task '{name}' is not a preset, and has no 'path' or 'dataset'. {suggest(name, PRESETS)}"
         )
     own = [*preset.languages.split(), *config.train_languages] if preset.languages else None
-    if prefix == "inltkh" and not config.dataset and "te" not in config.languages:
-        wanted = wanted and [code for code in wanted if code != "te"]
     return fetch_task(dataset, prefix, own if wanted is None else wanted)
 
 

@@ -51,7 +51,6 @@ PRESETS = {
     "csqa": Preset("cloze", _GLUE, _ELEVEN),
     "bbca": Preset(_CLASSES, _GLUE, "hi", _table5(16), _table6(2500, decay=0.01)),
     "sna": Preset(_CLASSES, _GLUE, "bn", _table5(16, epochs=8), _table6(2500, smoothing=0.1)),
-    # Not Telugu: the Hub's inltkh.te is a copy of ACTSA.
     "inltkh": Preset(_CLASSES, _GLUE, "gu ml mr ta", _table5(256), _table6(5000)),
     "iitp-mr": Preset(_CLASSES, _GLUE, "hi", _table5(64, 5e-5, dropout=0.25), _table6(5000)),
     "iitp-pr": Preset(_CLASSES, _GLUE, "hi", _table5(16, 5e-5, dropout=0.5), _table6(5000)),

@@ -14,25 +14,14 @@ from xlmindic.config.tasks import Kind
 from xlmindic.models.build import build_model
 from xlmindic.models.config import Compute, EncoderConfig
 from xlmindic.models.heads import SequenceClassifier, TokenClassifier
-from xlmindic.models.layers import Encoder
 from xlmindic.models.weights import Skeleton, Weights
 from xlmindic.tasks.packing import Batch
 from xlmindic.tasks.presets import Recipe
+from xlmindic.tasks.readout import AtReads
 from xlmindic.train.optimizer import make_optimizer
 from xlmindic.train.step import Metrics, TrainState, start_state, train_step
 
 _NEVER = -1e30
-
-
-class AtReads(nnx.Module):
-    """An encoder whose output is one row for each of a packed batch's reads, as the heads expect."""
-
-    def __init__(self, encoder: Encoder):
-        self.encoder, self.config = encoder, encoder.config
-
-    def __call__(self, batch: Batch, key: jax.Array | None = None) -> jax.Array:
-        states = self.encoder(batch.inputs, key)
-        return states.reshape(-1, 1, states.shape[-1])[batch.reads]
 
 
 @dataclass(frozen=True)
@@ -93,6 +82,11 @@ class Training:
         return -((wanted * log_p).sum(-1) * shares).sum(), {}
 
 
+def averaged(batch: Batch, options: int) -> Batch:
+    """Weighted for one mean over the whole batch's targets, however they fall into microbatches."""
+    return batch._replace(weights=batch.weights / batch.weights[:, ::options].sum())
+
+
 def _for_each_seed(function: Callable, *arguments: Any) -> Any:
     if len(jax.tree.leaves(arguments)[0]) > 1:
         return jax.vmap(function)(*arguments)
@@ -109,10 +103,8 @@ def start(training: Training, weights: Weights) -> TrainState:
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def step(training: Training, state: TrainState, batch: Batch, keys: jax.Array) -> tuple[TrainState, Metrics]:
     def one_seed(state: TrainState, batch: Batch, key: jax.Array) -> tuple[TrainState, Metrics]:
-        # One mean over the whole batch's targets, however they fall into microbatches.
-        shares = batch.weights / batch.weights[:, :: training.options].sum()
         update = functools.partial(train_step, loss=training.loss, optimizer=training.optimizer)
-        return update(state, batch._replace(weights=shares), key, microbatches=len(shares))
+        return update(state, averaged(batch, training.options), key, microbatches=len(batch.weights))
 
     return _for_each_seed(one_seed, state, batch, keys)
 

@@ -1,0 +1,173 @@
+"""A fine-tuning sweep on SIB-200 Hindi, beside the same recipe in transformers + torch.
+
+    python scripts/bench_finetune.py --data DIR          nine seeds of a small model: time
+    python scripts/bench_finetune.py --data DIR --hub    three seeds of a Hub encoder: accuracy
+
+DIR holds tasks/sib200; without it the task comes from the Hub. Both sides start from one checkpoint, and
+are timed from reading it to the last test score, tokenizing and compiling included. torch gets SDPA
+attention, fused AdamW, padding to each batch's longest text, and sorted batches for scoring.
+"""
+
+import argparse
+import dataclasses
+import json
+import math
+import os
+import statistics
+import tempfile
+import time
+
+import tokenizers
+import torch
+import transformers
+from scipy import stats
+
+from xlmindic.cli.output import print_table
+from xlmindic.config.tasks import TaskConfig
+from xlmindic.hub.load import load_encoder
+from xlmindic.tasks.evaluate import evaluate
+from xlmindic.tasks.load import load_task
+from xlmindic.tasks.presets import resolve_recipe
+
+HUB_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SMALL = TaskConfig(languages=("hi",), seeds=9, epochs=6, learning_rate=1e-3, max_length=128)
+HUB = TaskConfig(languages=("hi",), seeds=3, epochs=1, learning_rate=1e-4, max_length=48)
+
+
+def save_small_model(folder, texts):
+    """An ALBERT of the laptop study's width, with random weights."""
+    specials = {"pad_token": "<pad>", "unk_token": "<unk>", "cls_token": "[CLS]", "sep_token": "[SEP]"}
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=2000, special_tokens=list(specials.values()), show_progress=False
+    )
+    backend.train_from_iterator(texts, trainer)
+    backend.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **specials).save_pretrained(folder)
+    config = transformers.AlbertConfig(
+        vocab_size=backend.get_vocab_size(),
+        embedding_size=128,
+        hidden_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=512,
+        max_position_embeddings=128,
+    )
+    torch.manual_seed(0)
+    transformers.AlbertModel(config).save_pretrained(folder)
+
+
+def ours(source, task):
+    with tempfile.TemporaryDirectory() as folder:
+        return [score.value for score in evaluate(load_encoder(source), task, folder, "xlmindic")]
+
+
+def peer(source, task):
+    recipe, labels = resolve_recipe(task.config, "bert"), task.labels(["hi"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    splits = {}
+    for name, examples in task.splits["hi"].items():
+        ids = tokenizer([e.text for e in examples], truncation=True, max_length=recipe.max_length).input_ids
+        splits[name] = [
+            (torch.tensor(row), labels.index(e.labels[0])) for row, e in zip(ids, examples, strict=True)
+        ]
+    return [peer_seed(source, splits, len(labels), recipe, seed) for seed in range(task.config.seeds)]
+
+
+def peer_seed(source, splits, classes, recipe, seed):
+    torch.manual_seed(seed)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(source, num_labels=classes)
+    train, best = splits["train"], (-1, None)
+    optimizer, schedule = peer_optimizer(
+        model, recipe, recipe.epochs * math.ceil(len(train) / recipe.batch_size)
+    )
+    for _ in range(recipe.epochs):
+        model.train()
+        for indices in torch.randperm(len(train)).split(recipe.batch_size):
+            model(**collate([train[index] for index in indices])).loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+        if (score := peer_accuracy(model, splits["dev"])) >= best[0]:
+            best = score, {name: array.clone() for name, array in model.state_dict().items()}
+    model.load_state_dict(best[1])
+    return peer_accuracy(model, splits["test"])
+
+
+def peer_optimizer(model, recipe, steps):
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": recipe.weight_decay},
+        {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=recipe.learning_rate, eps=1e-6, fused=True)
+    warmup = round(recipe.warmup_ratio * steps)
+    return optimizer, transformers.get_linear_schedule_with_warmup(optimizer, warmup, steps)
+
+
+def collate(rows):
+    ids, labels = zip(*rows, strict=True)
+    padded = torch.nn.utils.rnn.pad_sequence(ids, batch_first=True, padding_value=-1)
+    return {"input_ids": padded.clamp(min=0), "attention_mask": padded >= 0, "labels": torch.tensor(labels)}
+
+
+@torch.inference_mode()
+def peer_accuracy(model, rows):
+    model.eval()
+    rows = sorted(rows, key=lambda row: len(row[0]))
+    batches = [collate(rows[first : first + 32]) for first in range(0, len(rows), 32)]
+    return sum((model(**batch).logits.argmax(-1) == batch["labels"]).sum().item() for batch in batches) / len(
+        rows
+    )
+
+
+def timed(sweep, source, task):
+    wall, cpu = time.perf_counter(), time.process_time()
+    scores = sweep(source, task)
+    return {
+        "seconds": time.perf_counter() - wall,
+        "cpu_seconds": time.process_time() - cpu,
+        "accuracy": scores,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--data", default=os.environ.get("XLMINDIC_DATA"), metavar="DIR")
+    parser.add_argument(
+        "--hub", nargs="?", const=HUB_ENCODER, metavar="MODEL", help=f"by default {HUB_ENCODER}"
+    )
+    parser.add_argument("--epochs", type=int)
+    arguments = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    config = HUB if arguments.hub else SMALL
+    config = dataclasses.replace(config, epochs=arguments.epochs or config.epochs)
+    task = load_task("sib200", config, None, arguments.data)
+    with tempfile.TemporaryDirectory() as folder:
+        if not arguments.hub:
+            save_small_model(folder, [example.text for example in task.examples("train", ["hi"])])
+        source = arguments.hub or folder
+        # Downloads and lazy imports are on neither side's clock.
+        transformers.AutoTokenizer.from_pretrained(source), transformers.AutoModel.from_pretrained(source)
+        results = {"xlmindic": timed(ours, source, task), "torch": timed(peer, source, task)}
+    report(f"{arguments.hub or 'Small ALBERT'}, {config.seeds} seeds of {config.epochs} epochs", results)
+
+
+def report(title, results):
+    rows = [
+        [name, f"{result['seconds']:.1f}", f"{result['cpu_seconds']:.1f}"]
+        + [f"{summary(result['accuracy']):.3f}" for summary in (statistics.mean, statistics.stdev)]
+        for name, result in results.items()
+    ]
+    print_table(title, ["", "seconds", "CPU seconds", "accuracy", "sd"], rows)
+    mine, theirs = results.values()
+    same = stats.ttest_ind(mine["accuracy"], theirs["accuracy"], equal_var=False).pvalue
+    print(json.dumps({"ratio": theirs["seconds"] / mine["seconds"], "accuracy_p": float(same), **results}))
+
+
+if __name__ == "__main__":
+    main()
