@@ -55,8 +55,8 @@ def with_new_word(line: str, chance: random.Random) -> str:
 def write_input(lines: dict[str, list[str]], megabytes: float, data: Path) -> float:
     """Documents of randomly drawn lines. Returns the megabytes written.
 
-    Drawing lines again and again would flatter a tokenizer that encodes each distinct word once, so one word in each line
-    is replaced by a new one: about one in twenty.
+    Drawing lines again and again would flatter a tokenizer that encodes each distinct word once, so the
+    first word of each line is replaced by a new one: about one word in twenty.
     """
     (data / "corpus").mkdir(parents=True)
     chance, total = random.Random(0), 0
@@ -82,7 +82,7 @@ def time_ours(data: Path, folder: Path, workers: int) -> float:
 
 
 def time_sentencepiece(model: Path, texts: list[str]) -> float:
-    """The text is parsed, transliterated and in memory, nothing is written, and its quickest output counts."""
+    """The text is parsed, transliterated and in memory; nothing is written; the quicker output counts."""
     processor, seconds = sentencepiece.SentencePieceProcessor(str(model)), []
     for output in (int, "numpy"):
         started = time.perf_counter()

@@ -21,8 +21,8 @@ MARKED = ["कृषि", "हाँ", "ख़बर", "कइ", "सोऽह�
 
 def sample():
     chance = random.Random(0)
-    rare = ["".join(chance.choices("इकखगचजटतदनपबमरलसािीु", k=5)) for _ in range(300)]
-    words = rare + (MINIMAL_PAIRS + MARKED) * 20
+    rare = ["".join(chance.choices("इकखगचजटतदनपबमरलसािीु", k=5)) for _ in range(2000)]
+    words = rare + (MINIMAL_PAIRS + MARKED) * 100
     return [
         " ".join(chance.choices(words, k=8)) + chance.choice(["।", ",", "12", ":", " [MASK]"])
         for _ in range(600)
