@@ -23,7 +23,7 @@ def read(name, content, **keys):
     ("name", "content"),
     [
         ("a.csv", 'labels,text\nsports,"एक, दो"\n1,तीन चार पाँच\nsports,छह सात'),
-        ("a.csv", "\ufeffText ;Label\r\nएक, दो;Sports\r\nतीन चार पाँच;1,0\r\nछह सात;SPORTS\r\n"),
+        ("a.csv", "\ufeffText ;Label\r\nएक, दो;Sports\r\nतीन चार पाँच;1,0\r\nछह सात;SPORTS.\r\n"),
         ("a.csv", 'sports,"एक, दो"\n1,तीन चार पाँच\nsports,छह सात'),
         ("a.tsv", "एक, दो\tsports\nतीन चार पाँच\t1\nछह सात\tsports"),
         ("a.tsv", "id\tcategory\ttext\n7\tsports\tएक, दो\n8\t1\tतीन चार पाँच\n9\tsports\tछह सात"),
@@ -95,6 +95,7 @@ def test_a_blank_makes_it_cloze():
         ("a.csv", "gist,mood\nएक दो,a\nतीन चार,a", "text_column"),
         ("a.csv", "text,label,Label\nx,a,b", "two columns"),
         ("a.csv", "question,option_1,option_2,answer\nq,2,7,2", "could mean"),
+        ("a.tsv", "O\tएक दो\nO\tतीन\nB-X\tचार पाँच", "tag last"),
         ("a.parquet", "text,label", "Parquet"),
     ],
 )

@@ -1,6 +1,7 @@
 """The forest plot, and gain against corpus size."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -59,15 +60,14 @@ def _short(size: float) -> str:
 
 def _mark(axes: Axes, row: Contrast, arms: Sequence[str], place: float, upright: bool) -> None:
     look = style.series(arms.index(row.arm))
-    order = slice(None, None, 1 if upright else -1)
-    if row.interval:
-        axes.plot(
-            *([place, place], [100 * end for end in row.interval])[order], color=look["color"], linewidth=1
-        )
+
+    def plot(deltas: Sequence[float], **options: Any) -> None:
+        across, along = [place] * len(deltas), [100 * delta for delta in deltas]
+        axes.plot(across if upright else along, along if upright else across, color=look["color"], **options)
+
+    plot(row.interval or (), linewidth=1)
     face = look["color"] if row.outcome in (HELPED, HURT, MIXED) else "white"
-    axes.plot(
-        *(place, 100 * row.delta)[order], color=look["color"], marker=look["marker"], markerfacecolor=face
-    )
+    plot([row.delta], marker=look["marker"], markerfacecolor=face)
 
 
 def _legend(figure: Figure, arms: Sequence[str]) -> None:

@@ -6,11 +6,11 @@ from itertools import islice
 
 from xlmindic.errors import XlmindicError
 from xlmindic.files import AnyPath
-from xlmindic.readers.examples import TAG, Split, tagged
+from xlmindic.readers.examples import TAG, Split, plain_name, tagged
 from xlmindic.readers.tables import SEPARATORS, Row, split_rows
 
 _LONGEST_SENTENCE = 10_000
-_TAG_COLUMNS = {"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags"}
+_TAG_COLUMNS = {"tag", "tags", "label", "labels", "ner", "nertag", "nertags"}
 
 
 def conll_separator(text: str) -> str | None:
@@ -59,7 +59,7 @@ def _sentences(path: AnyPath, rows: list[Row]) -> list[list[list[str]]]:
     for line, cells in rows:
         is_word = len(cells) > 1 and TAG.fullmatch(cells[-1])
         is_heading = not is_word and (
-            cells[-1].lower() in _TAG_COLUMNS or (not sentences and len(cells) == 1)
+            plain_name(cells[-1]) in _TAG_COLUMNS or (not sentences and len(cells) == 1)
         )
         if is_word and cells[0] != "-DOCSTART-":
             if line > previous + 1:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from xlmindic.config.tasks import Kind, TaskConfig
 from xlmindic.errors import XlmindicError
+from xlmindic.readers.tables import name_key
 
 BLANK = "<MASK>"
 TAG = re.compile(r"O|[BIES]-\S+", re.IGNORECASE)
@@ -56,7 +57,7 @@ class Split:
 
 
 def plain_name(column: str) -> str:
-    return re.sub(r"[\s_-]+", "", column.casefold())
+    return re.sub(r"[\s_-]+", "", name_key(column))
 
 
 def is_header(cells: list[str], config: TaskConfig) -> bool:
@@ -117,7 +118,7 @@ def _example(record: Mapping[str, Any], config: TaskConfig) -> tuple[Kind, Examp
     text, label = _cell(values["text"]), _cell(values["label"])
     options = _options(record, values.get("options"))
     if config.kind == "classification" or (config.kind is None and not options):
-        return "classification", Example(text, (re.sub(r"^(-?\d+)[.,]0+$", r"\1", label).lower(),))
+        return "classification", Example(text, (re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_key(label)),))
     kind = config.kind or ("cloze" if _BLANKS.search(text) else "multiple_choice")
     if kind == "cloze":
         text, blanks = _BLANKS.subn(BLANK, text)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from xlmindic.errors import XlmindicError
 from xlmindic.files import AnyPath, as_path, unquote_cell, write_csv
 from xlmindic.languages import lookup_language
-from xlmindic.readers.tables import read_table, read_text
+from xlmindic.readers.tables import name_key, read_table, read_text
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def update_scores(path: AnyPath, scores: Sequence[Score]) -> None:
     """Add to a file of ours. What it held for the same model, task and protocol is replaced."""
 
     def evaluation(score: Score) -> tuple:
-        return score.arm.casefold(), score.pretrain_seed, score.task.casefold(), score.protocol
+        return name_key(score.arm), score.pretrain_seed, name_key(score.task), score.protocol
 
     old = read_scores([path]) if as_path(path).exists() else []
     if old and read_text(path).partition("\n")[0] != ",".join(COLUMNS):
@@ -61,7 +61,7 @@ def read_scores(paths: Sequence[AnyPath]) -> list[Score]:
     scores = []
     for path in paths:
         for place, score in _read_file(path):
-            run = (score.arm.casefold(), score.task.casefold(), score.language, score.metric, score.protocol)
+            run = (name_key(score.arm), name_key(score.task), score.language, score.metric, score.protocol)
             if (key := (*run, score.split, score.pretrain_seed, score.seed)) in places:
                 raise XlmindicError(
                     f"{place} repeats the arm, task, language, metric and seeds of {places[key]}. "
@@ -73,7 +73,7 @@ def read_scores(paths: Sequence[AnyPath]) -> list[Score]:
 
 
 def _column(name: str) -> str:
-    name = re.sub(r"[\s_-]+", "_", name.strip().lower())
+    name = re.sub(r"[\s_-]+", "_", name_key(name))
     return _SPELLINGS.get(name, name)
 
 
@@ -100,7 +100,7 @@ def _score(row: dict[str, str], place: str) -> Score:
         arm=row["arm"],
         task=row["task"],
         language=language.code if language else row["language"],
-        metric=row["metric"].lower(),
+        metric=name_key(row["metric"]),
         value=_fraction(row["value"], "value", place),
         protocol=row.get("protocol", "").lower(),
         split=row.get("split", "").lower() or "test",
@@ -139,8 +139,8 @@ def _one_spelling(scores: list[Score]) -> list[Score]:
     return [
         dataclasses.replace(
             score,
-            arm=arms.setdefault(score.arm.casefold(), score.arm),
-            task=tasks.setdefault(score.task.casefold(), score.task),
+            arm=arms.setdefault(name_key(score.arm), score.arm),
+            task=tasks.setdefault(name_key(score.task), score.task),
         )
         for score in scores
     ]

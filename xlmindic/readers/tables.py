@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -79,6 +80,12 @@ def split_rows(text: str, separator: str, path: AnyPath, first_line: int = 1) ->
     return [(line, trimmed) for line, cells in rows if (trimmed := _trim(cells))]
 
 
+def name_key(name: str) -> str:
+    """What the ways of typing one label or name have in common."""
+    plain = " ".join(unicodedata.normalize("NFKC", name).lower().split())
+    return plain.rstrip(".") or plain
+
+
 def _quoted_rows(text: str, separator: str, path: AnyPath, first_line: int) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     line = first_line
@@ -126,8 +133,8 @@ def find_header(text: str, is_header: Callable[[list[str]], bool]) -> tuple[str,
 
 def _separator_for_width(text: str, width: int) -> str | None:
     def fitting_rows(separator: str) -> float:
-        quoting = csv.QUOTE_NONE if separator == "\t" and not _is_quoted_tsv(text) else csv.QUOTE_MINIMAL
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, quoting=quoting)
+        quote = None if separator == "\t" and not _is_quoted_tsv(text) else '"'
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, quotechar=quote)
         widths = [len(cells) for cells in map(_trim, islice(reader, 200)) if cells]
         return widths.count(width) / max(len(widths), 1)
 

@@ -9,7 +9,7 @@ from upath import UPath
 from xlmindic.config.tasks import TaskConfig
 from xlmindic.errors import XlmindicError
 from xlmindic.readers.conll import conll_separator, read_conll
-from xlmindic.readers.examples import Split, is_header, plain_name, to_split
+from xlmindic.readers.examples import TAG, Split, is_header, plain_name, to_split
 from xlmindic.readers.tables import find_header, read_table, read_text
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".conll", ".bio", ".iob", ".txt", "")
@@ -66,6 +66,16 @@ def _from_table(path: UPath, config: TaskConfig) -> Split:
     rows = zip(table.lines, table.rows, strict=True)
     records = [(f"{path}, line {line}", dict(zip(header, row, strict=True))) for line, row in rows]
     split = _from_records(path, records, config)
+    labels = {example.labels[0] for example in split.examples}
+    if (
+        not config.kind
+        and split.kind == "classification"
+        and "o" in labels
+        and all(map(TAG.fullmatch, labels))
+    ):
+        raise XlmindicError(
+            f"{path} has tags for labels. Put the word first and its tag last, or set 'kind'."
+        )
     if table.repeated_headers:
         split.dropped["a repeated header"] = table.repeated_headers
     return split

@@ -48,7 +48,7 @@ def whole_weights(prepared: Prepared, tuned: Tuned) -> Weights:
 
 def _train_together(prepared: Prepared, grid: Grid, seeds: Sequence[int], advance: Advance) -> list[Tuned]:
     # A last group that is short repeats a seed, to keep the compiled shape.
-    padded = [*seeds, *seeds[-1:] * (grid.seeds - len(seeds))]
+    padded = [*seeds, *[seeds[-1]] * (grid.seeds - len(seeds))]
     randoms = [np.random.default_rng([seed, prepared.model.pretrain_seed or 0]) for seed in padded]
     runs = [
         Tuned(seed, _first_weights(prepared, random)) for seed, random in zip(padded, randoms, strict=True)

@@ -23,7 +23,8 @@ def load_task(name: str, config: TaskConfig, languages: Sequence[str] | None, da
     wanted = wanted and [*wanted, *config.train_languages]
     files = _choose(name, _find(name, config, wanted, data), config, wanted)
     notes = []
-    if config.preset == "inltkh" and not config.languages and len(files) > 1 and files.pop("te", None):
+    if config.preset == "inltkh" and not config.languages and len(files) > 1 and "te" in files:
+        del files["te"]
         notes.append(
             "te is left out, because IndicGLUE's copy is really ACTSA. Name it in 'languages' to keep it."
         )

@@ -14,8 +14,8 @@ NO_TARGET = -1
 class Text(NamedTuple):
     """One input of the encoder, special tokens included."""
 
-    ids: Sequence[int]
-    segments: Sequence[int]
+    ids: Sequence[int] | np.ndarray
+    segments: Sequence[int] | np.ndarray
     reads: Sequence[int]  # the positions at which the head answers
     targets: Sequence[int]  # the right answer at each
     label_set: int = 0  # which labels a prediction may choose from

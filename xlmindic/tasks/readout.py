@@ -22,7 +22,7 @@ class AtReads(nnx.Module):
             return last[batch.reads, None]
         # With few reads the last layer runs on them alone, and the compiler drops `last`.
         layer = self.encoder.layers[-1]
-        layer.attention = _FromReads(layer.attention, before)
+        layer.attention = _FromReads(layer.attention, before)  # type: ignore[assignment]
         same_text = documents[batch.reads, None] == documents
         return layer(before[batch.reads], same_text, last_key)[:, None]
 
