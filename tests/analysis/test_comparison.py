@@ -45,6 +45,12 @@ def test_holm_runs_over_one_arms_headline_tests():
     assert alone.outcome == "helped"
 
 
+def test_a_single_run_is_not_a_test_for_holm():
+    rows = compare(pair(0.1) + pair(0.1, "hi", "csqa", seeds=1) + pair(0.1, "bn", seeds=1), "multi").rows
+    assert [row.outcome for row in rows] == ["helped", "too few seeds", "not tested"]
+    assert rows[0].p_holm == rows[0].test.p
+
+
 def test_too_few_seeds_are_named_as_such():
     assert "cannot give a p below 0.1" in words(compare(pair(0.1, seeds=3), "multi", "exact"))
     many = [score for task in "abcde" for score in pair(0.1, "hi", task, seeds=4)]

@@ -9,7 +9,7 @@ from tests.tiny import HashTokenizer, tiny_pretrained
 from xlmindic.config.tasks import TaskConfig
 from xlmindic.errors import XlmindicError
 from xlmindic.files import as_path
-from xlmindic.tasks import programs, runs
+from xlmindic.tasks import devices, programs, runs
 from xlmindic.tasks.evaluate import dev_score, evaluate
 from xlmindic.tasks.kept import load_finetuned
 from xlmindic.tasks.load import load_task
@@ -24,6 +24,10 @@ def changed(task, **keys):
 
 def result(folder, seed=0, fit="all"):
     return Store.latest(folder)[0].run(fit, seed).result()
+
+
+def losses(folder):
+    return [tuple(check["loss"] for check in result(folder, seed)["history"]) for seed in range(3)]
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +67,7 @@ def test_a_rerun_reads_no_weights(sweep):
 def test_an_interrupted_sweep_resumes_and_seeds_do_not_depend_on_their_company(sweep, tmp_path, monkeypatch):
     task, together, _ = sweep
     monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    monkeypatch.setattr(devices, "threads", lambda config, tokens: 1)
     finetune, asked = runs.finetune, []
 
     def cut_off(prepared, seeds, advance):
@@ -78,13 +83,18 @@ def test_an_interrupted_sweep_resumes_and_seeds_do_not_depend_on_their_company(s
     evaluate(MODEL, changed(task, seeds=2), tmp_path, "arm")
     evaluate(MODEL, task, tmp_path, "arm")
     assert asked == [[0, 1], [1], [2]]
-    losses = [
-        [[c["loss"] for c in result(f, seed)["history"]] for seed in range(3)] for f in (tmp_path, together)
-    ]
-    np.testing.assert_allclose(*losses, rtol=0.02)
-    assert len({tuple(each) for each in losses[0]}) == 3
+    np.testing.assert_allclose(losses(tmp_path), losses(together), rtol=0.02)
+    assert len(set(losses(tmp_path))) == 3
     evaluate(tiny_pretrained(layers=1, dropout=0.05, seed=1), changed(task, seeds=1), tmp_path, "other")
     assert programs.step._cache_size() == compiled
+
+
+def test_seeds_on_threads_give_the_same_runs(sweep, tmp_path, monkeypatch):
+    task, together, _ = sweep
+    monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    monkeypatch.setattr(devices, "threads", lambda config, tokens: 3)
+    evaluate(MODEL, task, tmp_path, "arm")
+    np.testing.assert_allclose(losses(tmp_path), losses(together), rtol=0.02)
 
 
 def test_other_settings_data_or_weights_never_reuse_a_seed(sweep, monkeypatch):

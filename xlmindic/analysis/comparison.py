@@ -102,7 +102,12 @@ def _judge(rows: list[Contrast], method: Method) -> list[Contrast]:
     for index, p_holm in adjusted.items():
         outcome = _outcome(rows[index], p_holm, undecided, method)
         rows[index] = dataclasses.replace(rows[index], p_holm=p_holm, outcome=outcome)
-    return rows
+    return [
+        dataclasses.replace(row, outcome=TOO_FEW)
+        if row.headline and row.unit == SEEDS and not row.test
+        else row
+        for row in rows
+    ]
 
 
 def _outcome(row: Contrast, p_holm: float, undecided: int, method: Method) -> str:

@@ -57,17 +57,26 @@ class Contrast:
         return len(self.of_arm.values), len(self.of_baseline.values)
 
 
+def is_zero_shot(score: Score) -> bool:
+    """Other tools give CSQA's one score a seed."""
+    return score.seed is None or score.task.lower() == "csqa"
+
+
 def contrast(task: str, arm: Sequence[Score], baseline: Sequence[Score], method: Method) -> Contrast:
     if any(len({score.pretrain_seed for score in side}) > 1 for side in (arm, baseline)):
         unit = MODELS
     else:
-        unit = EXAMPLES if all(score.seed is None for score in (*arm, *baseline)) else SEEDS
+        unit = EXAMPLES if len(arm) == len(baseline) == 1 and is_zero_shot(arm[0]) else SEEDS
     ours, theirs = _sample(arm, unit), _sample(baseline, unit)
     if unit == EXAMPLES:
         interval, test = _interval_over_examples(arm[0], baseline[0]), None
     else:
         interval = statistics.welch_interval(ours.values, theirs.values)
-        test = statistics.mann_whitney(ours.values, theirs.values, method)
+        test = (
+            statistics.mann_whitney(ours.values, theirs.values, method)
+            if len(arm) + len(baseline) > 2
+            else None
+        )
     first = arm[0]
     return Contrast(task, first.language, first.metric, first.arm, ours, theirs, unit, interval, test, first)
 

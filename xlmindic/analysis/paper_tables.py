@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from xlmindic.analysis.contrast import EXAMPLES, Contrast, Sample
+from xlmindic.analysis.contrast import EXAMPLES, Contrast, Sample, is_zero_shot
 from xlmindic.analysis.page import Table
 from xlmindic.analysis.statistics import Interval, effect_size
 
@@ -43,8 +43,8 @@ _EFFECTS = ("ρ", "r", "effect")
 
 def paper_tables(rows: Sequence[Contrast], baseline: str) -> Mapping[str, Table | None]:
     """By the paper's numbers. A table that no task belongs in is None."""
-    zero_shot = [row for row in rows if row.first.seed is None]
-    tuned = [row for row in rows if row.first.seed is not None]
+    zero_shot = [row for row in rows if is_zero_shot(row.first)]
+    tuned = [row for row in rows if not is_zero_shot(row.first)]
     languages = {
         task: {row.language for row in tuned if row.task == task} for task in {r.task for r in tuned}
     }

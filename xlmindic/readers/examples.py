@@ -1,5 +1,6 @@
 """A task's examples, and how a file's columns map to them."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -56,12 +57,13 @@ class Split:
     dropped: Counter[str] = field(default_factory=Counter)  # rows, by the reason
 
 
+@functools.lru_cache(1024)
 def plain_name(column: str) -> str:
     return re.sub(r"[\s_-]+", "", name_key(column))
 
 
 def is_header(cells: list[str], config: TaskConfig) -> bool:
-    columns = _find_columns(cells, config)
+    columns = _find_columns(tuple(cells), config)
     return {"text", "label"} <= columns.keys() or {"words", "tags"} <= columns.keys()
 
 
@@ -94,7 +96,8 @@ def tagged(words: Iterable[str], tags: Iterable[str]) -> Example:
     return Example(" ".join(parts), tuple(tag.upper() for tag in tags), parts)
 
 
-def _find_columns(names: Iterable[str], config: TaskConfig) -> dict[str, str]:
+@functools.lru_cache(1024)
+def _find_columns(names: tuple[str, ...], config: TaskConfig) -> dict[str, str]:
     present = {plain_name(name): name for name in names}
     spellings = dict(_SPELLINGS)
     for roles, chosen in ((("text", "words"), config.text_column), (("label", "tags"), config.label_column)):
@@ -105,7 +108,7 @@ def _find_columns(names: Iterable[str], config: TaskConfig) -> dict[str, str]:
 
 
 def _example(record: Mapping[str, Any], config: TaskConfig) -> tuple[Kind, Example]:
-    values = {role: record[name] for role, name in _find_columns(record, config).items()}
+    values = {role: record[name] for role, name in _find_columns(tuple(record), config).items()}
     listed = isinstance(values.get("words"), list)
     if config.kind == "tagging" or (
         config.kind is None and (listed or "label" not in values) and "tags" in values
@@ -160,6 +163,7 @@ def _options(record: Mapping[str, Any], listed: Any) -> dict[str, str]:
     return {name: columns[name] for name in sorted(columns) if columns[name]} if len(columns) > 1 else {}
 
 
+@functools.lru_cache(1024)
 def _is_option(column: str) -> bool:
     return plain_name(column) not in _SPELLINGS["options"] and bool(
         _OPTION_COLUMN.fullmatch(plain_name(column))

@@ -1,5 +1,6 @@
 """How fine-tuning uses this host's devices: some share each batch, and such groups take a seed each."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,14 @@ def devices_per_seed(config: EncoderConfig, tokens: int) -> int:
     count = jax.local_device_count()
     useful = 4 * tokens * config.layers * config.hidden_size // (8192 * _BASE_MODEL)
     return max(size for size in range(1, count + 1) if count % size == 0 and size <= max(useful, 1))
+
+
+def threads(config: EncoderConfig, tokens: int) -> int:
+    """Seeds at once on a lone CPU device: a small model's operations are too short to split over cores."""
+    is_small = tokens * config.layers * config.hidden_size <= 2**21
+    if jax.default_backend() != "cpu" or jax.local_device_count() > 1 or not is_small:
+        return 1
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 9)
 
 
 @dataclass(frozen=True)

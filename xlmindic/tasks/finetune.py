@@ -1,6 +1,8 @@
 """Fine-tune seeds side by side, and keep each one's weights from its best score on dev."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent import futures
 from dataclasses import dataclass, field
 
 import jax
@@ -29,12 +31,29 @@ class Tuned:
     predictions: dict[str, Labels] = field(default_factory=dict)
 
 
-def finetune(prepared: Prepared, seeds: Sequence[int], advance: Advance) -> Iterator[Tuned]:
-    """Each seed as it finishes. What a seed draws depends on nothing but its number and the model's."""
+def finetune(prepared: Prepared, seeds: Sequence[int], advance: Advance) -> Generator[Tuned, None, None]:
+    """Each seed as it finishes. What a seed draws depends on nothing but its number and the model's.
+
+    Closing the generator stops the seeds that are still training.
+    """
     width = min(jax.local_device_count() // prepared.devices_per_seed, len(seeds))
-    grid = Grid(width, prepared.devices_per_seed)
-    for first in range(0, len(seeds), width):
-        yield from _train_together(prepared, grid, seeds[first : first + width], advance)
+    grid, lock, stopped = Grid(width, prepared.devices_per_seed), threading.Lock(), threading.Event()
+
+    def on_step(count: int) -> None:
+        if stopped.is_set():
+            raise futures.CancelledError
+        with lock:
+            advance(count)
+
+    groups = [seeds[first : first + width] for first in range(0, len(seeds), width)]
+    with futures.ThreadPoolExecutor(prepared.threads) as pool:
+        try:
+            started = (pool.submit(_train_together, prepared, grid, group, on_step) for group in groups)
+            for finished in futures.as_completed(list(started)):
+                yield from finished.result()
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def whole_weights(prepared: Prepared, tuned: Tuned) -> Weights:
@@ -46,7 +65,9 @@ def whole_weights(prepared: Prepared, tuned: Tuned) -> Weights:
     return prepared.vocabulary.restore(tuned.weights, prepared.model.weights, decay)
 
 
-def _train_together(prepared: Prepared, grid: Grid, seeds: Sequence[int], advance: Advance) -> list[Tuned]:
+def _train_together(
+    prepared: Prepared, grid: Grid, seeds: Sequence[int], on_step: Callable[[int], None]
+) -> list[Tuned]:
     # A last group that is short repeats a seed, to keep the compiled shape.
     padded = [*seeds, *[seeds[-1]] * (grid.seeds - len(seeds))]
     randoms = [np.random.default_rng([seed, prepared.model.pretrain_seed or 0]) for seed in padded]
@@ -67,7 +88,7 @@ def _train_together(prepared: Prepared, grid: Grid, seeds: Sequence[int], advanc
         state, metrics = programs.step(training, state, batch, keys)
         losses.append(metrics["loss"])
         jax.block_until_ready(losses[-2:-1])  # one step ahead of the devices, and no more
-        advance(len(seeds))
+        on_step(len(seeds))
         if step in checks:
             _check(prepared, grid, runs, state.weights, step, np.mean(jax.device_get(losses), axis=0))
             losses = []
@@ -80,7 +101,7 @@ def _train_together(prepared: Prepared, grid: Grid, seeds: Sequence[int], advanc
 
 def _first_weights(prepared: Prepared, random: np.random.Generator) -> Weights:
     """The pretrained weights, and new ones drawn as transformers draws them."""
-    pretrained = prepared.vocabulary.shrink(prepared.model.weights)
+    pretrained = prepared.weights
 
     def new(shape: tuple[int, ...]) -> np.ndarray:
         return random.standard_normal(shape, np.float32) * np.float32(INIT_STD * (len(shape) > 1))

@@ -27,6 +27,14 @@ class Encoded(NamedTuple):
     texts: Sequence[Text]
     truncated: bool
 
+    def compact(self) -> "Encoded":
+        """With arrays in place of lists, which take a third of the memory."""
+        texts = [
+            t._replace(ids=np.array(t.ids, np.int32), segments=np.array(t.segments, np.int8))
+            for t in self.texts
+        ]
+        return self._replace(texts=texts)
+
 
 class Batch(NamedTuple):
     inputs: Inputs  # [rows, length]

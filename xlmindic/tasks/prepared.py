@@ -34,7 +34,9 @@ class Prepared:
         self.label_sets = kind.label_sets()
         self.languages = {"train": fit.train, "dev": fit.train, "test": fit.test}
         encoded = {
-            split: {code: kind.encode(task.splits[code][split], code) for code in codes}
+            split: {
+                code: [e.compact() for e in kind.encode(task.splits[code][split], code)] for code in codes
+            }
             for split, codes in self.languages.items()
         }
         self.truncated = {
@@ -55,6 +57,8 @@ class Prepared:
             devices.tokens_per_device(model.config), width, model.config.hidden_size
         )
         shape = prediction_shape(dev + test, devices.tokens_per_prediction(), width, most_reads=2**16)
+        self.threads = devices.threads(model.config, batches.tokens)
+        self.weights = self.vocabulary.shrink(model.weights)
         self.packed = {"dev": pack(dev, shape), "test": pack(test, shape)}
 
         config = dataclasses.replace(model.config, vocab_size=len(self.vocabulary.rows))

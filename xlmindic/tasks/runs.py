@@ -1,5 +1,6 @@
 """Do the runs that an evaluation still lacks, and save each as it finishes."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -27,8 +28,11 @@ def run_seeds(
     facts, steps = _facts(prepared, task.overlap(fit)), prepared.training.steps
     shared = {"labels": prepared.kind.labels, "steps": steps, "truncated": prepared.truncated}
     done = (task.config.seeds - len(seeds)) * steps
-    with track(title, task.config.seeds * steps, "steps", done) as advance:
-        for tuned in finetune(prepared, seeds, advance):
+    with (
+        track(title, task.config.seeds * steps, "steps", done) as advance,
+        contextlib.closing(finetune(prepared, seeds, advance)) as finished,
+    ):
+        for tuned in finished:
             test = {
                 code: {metric: {"value": value, **facts[code][metric]} for metric, value in scores.items()}
                 for code, scores in prepared.score("test", tuned.predictions).items()

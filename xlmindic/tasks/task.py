@@ -40,8 +40,12 @@ class Task:
 
     def labels(self, languages: Sequence[str]) -> list[str]:
         """The labels that these languages' train and dev splits use."""
-        examples = self.examples("train", languages) + self.examples("dev", languages)
-        return sorted({label for example in examples for label in example.labels})
+        return sorted({label for language in languages for label in self._labels[language]})
+
+    @functools.cached_property
+    def _labels(self) -> dict[str, set[str]]:
+        met = {code: self.examples("train", [code]) + self.examples("dev", [code]) for code in self.splits}
+        return {code: {label for example in met[code] for label in example.labels} for code in met}
 
     def label_set(self, language: str, fit: Fit) -> list[str]:
         """What a prediction chooses from: the trained labels that the language's own train split uses."""

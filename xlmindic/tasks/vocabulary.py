@@ -16,8 +16,10 @@ from xlmindic.tasks.packing import Encoded, Text
 _TABLE = "encoder.embeddings.words"
 
 
-def used_ids(examples: Sequence[Encoded], config: EncoderConfig) -> list[int]:
-    used = sorted({number for example in examples for text in example.texts for number in text.ids})
+def used_ids(examples: Sequence[Encoded], config: EncoderConfig) -> np.ndarray:
+    texts = [text.ids for example in examples for text in example.texts]
+    parts = [np.unique(np.concatenate(texts[first : first + 1024])) for first in range(0, len(texts), 1024)]
+    used = np.unique(np.concatenate(parts))
     if used[0] < 0 or used[-1] >= config.vocab_size:
         raise XlmindicError(
             f"The tokenizer gave token id {used[0] if used[0] < 0 else used[-1]}, and the model has 0 to "
