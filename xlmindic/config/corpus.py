@@ -51,6 +51,5 @@ class CorpusConfig:
 class TokenizerConfig:
     vocab_size: Annotated[int, Bounds(16, 1_000_000)] = 32_000
     temperature: Positive = 2.0
-    # SentencePiece indexes its input with 32 bits, and transliteration lengthens text.
-    sample_characters: Annotated[int, Bounds(1_000, 1_000_000_000)] = 20_000_000
+    sample_characters: Annotated[int, Bounds(1_000)] = 20_000_000
     character_coverage: Annotated[float, Bounds(0.98, 1)] = 0.99995

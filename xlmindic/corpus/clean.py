@@ -20,6 +20,7 @@ from xlmindic.corpus.workers import Workers, worker_count
 from xlmindic.files import AnyPath, as_path, fingerprint, read_manifest, write_manifest
 from xlmindic.readers.passages import read_passages
 from xlmindic.readers.sources import File
+from xlmindic.text.normalise import normalise
 
 _KIND, _VERSION = "clean_corpus", 1
 _TYPICAL_COMPRESSION = 4
@@ -94,6 +95,7 @@ def _run(cleaners: list[LanguageCleaner], filters: Filters, asked: int | None) -
     with progress.track("Cleaning", total or None, "MB", done) as advance:
         if count == 1:
             return [cleaner.run(Workers(filters, 1), advance) for cleaner in cleaners]
+        normalise("")  # on a new machine this compiles, which every worker would otherwise do at once
         lock = threading.Lock()
 
         def advance_in_turn(amount: float = 1, note: str = "") -> None:

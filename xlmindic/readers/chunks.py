@@ -117,7 +117,9 @@ def _count_lines(content: bytes) -> int:
 
 
 def _without_mark(file: File, beginning: bytes) -> bytes:
-    if b"\0" in beginning[:256] or beginning.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if beginning.count(b"\0", 0, 1024) > 2 or beginning.startswith(
+        (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    ):
         raise XlmindicError(f"{file} is not UTF-8 text. Save it as UTF-8.")
     return beginning.removeprefix(codecs.BOM_UTF8)
 

@@ -9,6 +9,8 @@ from typing import Any
 from xlmindic.errors import suggest
 from xlmindic.readers.chunks import Chunk
 
+_JSON = json.JSONDecoder(strict=False)  # lets a text hold a raw tab
+
 
 @dataclass(frozen=True)
 class BadRecord:
@@ -60,7 +62,7 @@ def _text(record: Any, chunk: Chunk) -> str:
 
 def _json_field(line: bytes, field: str) -> Any:
     try:
-        record = json.loads(line.decode(), strict=False)
+        record = _JSON.decode(line.decode())
     except (json.JSONDecodeError, RecursionError):
         record = None
     if not isinstance(record, dict):

@@ -79,7 +79,7 @@ def _train(words: Mapping[str, int], config: TokenizerConfig) -> bytes:
 
 def _without_seed_path(model: bytes) -> bytes:
     """The temporary file's name would make equal models differ."""
-    parsed = sentencepiece_model_pb2.ModelProto.FromString(model)
+    parsed = sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
     parsed.trainer_spec.ClearField("seed_sentencepieces_file")
     return parsed.SerializeToString()
 
