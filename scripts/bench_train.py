@@ -22,6 +22,7 @@ from xlmindic.config.training import ModelConfig, PretrainConfig
 from xlmindic.data.batches import Rows
 from xlmindic.hub.configs import to_transformers
 from xlmindic.models.build import encoder_config
+from xlmindic.parallel.memory import keep_freed_memory
 from xlmindic.parallel.mesh import batch_sharding, make_mesh, place, replicated
 from xlmindic.tokenizer.base import SpecialIds
 from xlmindic.train.initialise import bert_weights
@@ -115,6 +116,7 @@ def main():
     parser.add_argument("--model", choices=["albert", "rembert"], help="both by default")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    keep_freed_memory()  # as `xlmindic study` does. It is for the whole process, so torch has it too
     if ON_GPU and not torch.cuda.is_available():
         parser.error("JAX has a GPU and torch has none. Install a CUDA build of torch.")
     steps = 20 if ON_GPU else 5 if arguments.size == "small" else 1

@@ -10,6 +10,8 @@ import pytest
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
+# Tiny models spend their time in the compiler, not in its code.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -40,3 +42,20 @@ def command():
         )
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Tests share compiled programs with one another, and leave the user's cache alone."""
+    os.environ["XLMINDIC_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def finished_study(tmp_path_factory, command):
+    """A folder with study.toml, its data, and its finished run in run/. Copy it before changing it."""
+    from tests.small_study import write_study
+
+    folder = write_study(tmp_path_factory.mktemp("study"))
+    result = command("study", "study.toml", "--out", "run", cwd=folder)
+    assert result.returncode == 0, result.stderr
+    return folder

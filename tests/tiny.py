@@ -75,3 +75,41 @@ def tiny_pretrained(family="albert", tokenizer=None, seed=0, name="tiny", **chan
     config = tiny_config(family, vocab_size=tokenizer.vocab_size, **changes)
     weights = jax.device_get(random_weights(config, seed))
     return Pretrained(name, config, tokenizer, f"{config}{seed}", lambda: weights, pretrain_seed=seed)
+
+
+def torch_twin(config, weights, auto_class):
+    """The same model in transformers. Its tied weights are the only ones that ours need not name."""
+    import torch
+    import transformers
+
+    from xlmindic.hub import configs
+    from xlmindic.hub.weights import to_transformers
+
+    saved = configs.to_transformers(config, HashTokenizer.special)
+    model = getattr(transformers, auto_class).from_config(transformers.AutoConfig.for_model(**saved)).eval()
+    state = {name: torch.tensor(array) for name, array in to_transformers(weights, config).items()}
+    missing, unexpected = model.load_state_dict(state, strict=False)
+    assert all("decoder" in name for name in missing), missing
+    assert not unexpected or unexpected == ["cls.predictions.bias"], unexpected
+    return model
+
+
+def write_shards(folder, documents, vocab_size=206, shard_size=50):
+    """`documents` holds lists of ids by language. They serve as both splits."""
+    from xlmindic.corpus import shards
+    from xlmindic.files import write_bytes, write_manifest
+
+    records = {}
+    for code, texts in documents.items():
+        own = []
+        for at in range(0, len(texts), shard_size):
+            part = texts[at : at + shard_size]
+            ids = np.concatenate(part).astype(shards.token_type(vocab_size))
+            write_bytes(folder / code / f"{at}.tokens", ids.tobytes())
+            write_bytes(folder / code / f"{at}.ends", np.cumsum([len(text) for text in part]).tobytes())
+            sizes = {"n_tokens": len(ids), "n_documents": len(part), "n_characters": 4 * len(ids)}
+            own.append({"name": str(at), **sizes})
+        records[code] = {"train": own, "held_out": own}
+    content = {"vocab_size": vocab_size, "languages": records}
+    write_manifest(folder / shards.MANIFEST, shards.KIND, shards.VERSION, content)
+    return shards.TokenCorpus.open(folder)

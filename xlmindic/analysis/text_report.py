@@ -55,10 +55,9 @@ def fertility_table(qualities: Mapping[str, TokenizerQuality]) -> Table:
     for arm, quality in qualities.items():
         for code, own in quality.languages.items():
             shared = [share for (first, _), share in quality.shared.items() if first == code]
-            rows.append(
-                [code, arm, f"{own.fertility:.2f}", f"{own.continued:.1%}", f"{own.unbroken:.1%}"]
-                + [f"{own.unknown:.2%}", f"{own.length:.1f}", f"{np.mean(shared):.1%}" if shared else "–"]
-            )
+            shares = [f"{share:.1%}" for share in (own.continued, own.unbroken)]
+            measures = [f"{own.fertility:.2f}", *shares, f"{own.unknown:.2%}", f"{own.length:.1f}"]
+            rows.append([code, arm, *measures, f"{np.mean(shared):.1%}" if shared else "–"])
     return Table(
         "Tokenizers. Shared is the mean overlap of a language's pieces with each other language's",
         ["language", "arm", "fertility", "continued", "unbroken", "unknown", "tokens a sentence", "shared"],

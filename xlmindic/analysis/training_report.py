@@ -35,9 +35,9 @@ def training_blocks(histories: Sequence[History]) -> list[Block]:
     if not (trained := [history for history in histories if history.log]):
         return [Paragraph("No arm was pretrained in this study.")]
     caption = (
-        "The training loss, and each language's held-out loss at [MASK] positions, in nats. A dotted line is the "
-        "unigram entropy: a curve above it has learnt no more than how frequent each token is. "
-        "Losses depend on the tokenizer, so they do not rank the arms."
+        "The training loss, and each language's held-out loss at [MASK] positions, in nats. "
+        "A dotted line is the unigram entropy: a curve above it has learnt no more than how frequent "
+        "each token is. Losses depend on the tokenizer, so they do not rank the arms."
     )
     return [*_cautions(trained), Figure("loss", caption, _loss_figure(trained)), final_losses(trained)]
 
@@ -65,8 +65,8 @@ def _cautions(histories: Sequence[History]) -> list[Block]:
                 stuck.setdefault(history.arm, set()).add(code)
     return [
         Paragraph(
-            f"{arm} did not get below the unigram entropy in {', '.join(sorted(codes))}: it has not shown that it "
-            "uses context there. Train longer, or on more text, before trusting its results.",
+            f"{arm} did not get below the unigram entropy in {', '.join(sorted(codes))}: it has not shown "
+            "that it uses context there. Train longer, or on more text, before trusting its results.",
             "warning",
         )
         for arm, codes in stuck.items()

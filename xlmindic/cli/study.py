@@ -56,7 +56,9 @@ def study(
 
     from xlmindic.parallel import hosts
     from xlmindic.parallel.compilation import use_compilation_cache
+    from xlmindic.parallel.memory import keep_freed_memory
 
+    keep_freed_memory()
     if distributed or host:
         hosts.join_hosts(host)
     use_compilation_cache()

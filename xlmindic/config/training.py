@@ -71,7 +71,8 @@ class PretrainConfig:
     def __post_init__(self) -> None:
         if self.batch_size % self.microbatches:
             raise XlmindicError(
-                f"microbatches = {self.microbatches} does not divide batch_size = {self.batch_size}. Change one."
+                f"microbatches = {self.microbatches} does not divide batch_size = {self.batch_size}. "
+                "Change one."
             )
         if self.steps and self.warmup > self.steps:
             raise XlmindicError(f"warmup_steps = {self.warmup} is more than steps = {self.steps}. Lower it.")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from xlmindic.config.training import Masking
 from xlmindic.tokenizer.base import SpecialIds
@@ -34,15 +35,15 @@ def is_text(ids: jax.Array, special: SpecialIds) -> jax.Array:
 def mask_row(
     key: jax.Array, ids: jax.Array, word_starts: jax.Array, special: SpecialIds, rate: float, masking: Masking
 ) -> Masked:
-    span_key, choice_key, action_key, token_key = jax.random.split(key, 4)
+    # One draw for everything: each call of the generator adds to the compile time.
+    span_lots, turn_lots, rounding, action, token_lots = jax.random.uniform(key, (5, len(ids)))
     slots = target_slots(len(ids), rate, masking)
     text = is_text(ids, special)
-    starts = _span_starts(span_key, text, word_starts[ids], masking, longest_word=max(slots // 2, 2))
-    chosen = _choose_spans(choice_key, text, starts, rate, slots)
+    starts = _span_starts(span_lots, text, word_starts[ids], masking, longest_word=max(slots // 2, 2))
+    chosen = _choose_spans(turn_lots, text, starts, rate * text.sum() + rounding[0] - 0.5, slots)
 
-    action = jax.random.uniform(action_key, ids.shape)
     hidden = chosen & (action < 0.8)
-    random_ids = jax.random.randint(token_key, ids.shape, 0, len(word_starts))
+    random_ids = jnp.minimum(token_lots * len(word_starts), len(word_starts) - 1).astype(ids.dtype)
     swapped = chosen & (action >= 0.9) & is_text(random_ids, special)
     corrupted = jnp.where(hidden, special.mask, jnp.where(swapped, random_ids, ids))
     positions = jnp.argsort(~chosen, stable=True)[:slots]
@@ -54,7 +55,7 @@ def _last_start(starts: jax.Array) -> jax.Array:
 
 
 def _span_starts(
-    key: jax.Array, text: jax.Array, begins_word: jax.Array, masking: Masking, longest_word: int
+    lots: jax.Array, text: jax.Array, begins_word: jax.Array, masking: Masking, longest_word: int
 ) -> jax.Array:
     """Cuts the row into spans, of which none crosses a special token."""
     if masking == "token":
@@ -65,15 +66,15 @@ def _span_starts(
     words = text & ((index - _last_start(begins_word | opens_segment)) % longest_word == 0)
     if masking == "word":
         return words
-    lengths = 1 + jax.random.categorical(key, jnp.log(jnp.array(_SPAN_ODDS)), shape=text.shape)
+    lengths = 1 + (lots[:, None] * sum(_SPAN_ODDS) >= np.cumsum(_SPAN_ODDS[:-1])).sum(1)
     first_words = jnp.cumsum(lengths) + 1
     return opens_segment | (words & (jnp.cumsum(words)[:, None] == first_words).any(1))
 
 
-def _choose_spans(key: jax.Array, text: jax.Array, starts: jax.Array, rate: float, slots: int) -> jax.Array:
-    """Takes spans in random order, and the last one if half of it fits: so the rate is met on average."""
-    order_key, rounding_key = jax.random.split(key)
-    turn = jnp.where(text, jax.random.uniform(order_key, text.shape)[_last_start(starts)], 2)
+def _choose_spans(
+    lots: jax.Array, text: jax.Array, starts: jax.Array, budget: jax.Array, slots: int
+) -> jax.Array:
+    """Takes spans in random order, and the last one if half of it fits: so the budget is met on average."""
+    turn = jnp.where(text, lots[_last_start(starts)], 2)
     before, through = (turn < turn[:, None]).sum(1), (turn <= turn[:, None]).sum(1)
-    budget = rate * text.sum() + jax.random.uniform(rounding_key) - 0.5
     return text & (before + through <= 2 * budget) & (through <= slots)

@@ -25,17 +25,17 @@ def shuffle_row(
     key: jax.Array, ids: jax.Array, documents: jax.Array, word_starts: jax.Array, special: SpecialIds
 ) -> tuple[Inputs, Order]:
     """`[CLS] A B [SEP] [SEP]` becomes `[CLS] A [SEP] B [SEP]` or `[CLS] B [SEP] A [SEP]`."""
-    cut_key, swap_key = jax.random.split(key)
+    cut_lots, swap_lots = jax.random.uniform(key, (2, len(ids)))
     place = positions_in(documents)
     opening = jnp.arange(len(ids)) - place
     same_text = documents == documents[:, None]
     size = same_text.sum(1) - 3
 
     can_cut = word_starts[ids] & is_text(ids, special) & (place > 1)
-    lots = jnp.where(same_text, jnp.where(can_cut, jax.random.uniform(cut_key, ids.shape), -1), -1)
+    lots = jnp.where(same_text, jnp.where(can_cut, cut_lots, -1), -1)
     is_cut = lots.max(1) >= 0
     size_a = jnp.where(is_cut, lots.argmax(1) - opening - 1, size)
-    swapped = is_cut & jax.random.bernoulli(swap_key, shape=ids.shape)[opening]
+    swapped = is_cut & (swap_lots[opening] < 0.5)
 
     size_first = jnp.where(swapped, size - size_a, size_a)
     in_second = place > size_first + 1

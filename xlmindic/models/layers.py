@@ -92,16 +92,22 @@ class Attention(nnx.Module):
         self.config = config
 
     def __call__(self, x: jax.Array, documents: jax.Array, key: jax.Array | None) -> jax.Array:
-        """`x` is [batch × length, hidden], and `documents` [batch, length]."""
-        by_head = (*documents.shape, self.config.heads, -1)
-        queries, keys, values = (dense(x).reshape(by_head) for dense in (self.query, self.key, self.value))
+        queries, keys, values = (self._by_head(dense, x) for dense in (self.query, self.key, self.value))
         scores = jnp.einsum("bqhd,bkhd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
         other_text = jnp.where(documents[:, None, :, None] == documents[:, None, None, :], 0, -1e30)
         odds = _odds(scores + other_text.astype(scores.dtype))
         # Dividing after the product with the values saves several passes over [length, length] arrays.
         mixed = jnp.einsum("bhqk,bkhd->bhqd", dropout(odds, self.config.attention_dropout, key), values)
-        mixed = mixed / odds.sum(-1, keepdims=True, dtype=jnp.float32)
-        return self.output(mixed.astype(x.dtype).swapaxes(1, 2).reshape(x.shape))
+        mixed = (mixed / odds.sum(-1, keepdims=True, dtype=jnp.float32)).astype(x.dtype)
+        kernel = self.output.kernel[...].astype(x.dtype).reshape(self.config.heads, -1, x.shape[-1])
+        return jnp.einsum("bhqd,hde->bqe", mixed, kernel) + self.output.bias[...].astype(x.dtype)
+
+    def _by_head(self, dense: Dense, x: jax.Array) -> jax.Array:
+        """Reshaping the kernel, and not its output, spares a TPU a copy of each activation."""
+        kernel = dense.kernel[...].astype(x.dtype).reshape(x.shape[-1], self.config.heads, -1)
+        return jnp.einsum("bqe,ehd->bqhd", x, kernel) + dense.bias[...].astype(x.dtype).reshape(
+            kernel.shape[1:]
+        )
 
 
 @jax.custom_jvp
@@ -152,11 +158,9 @@ class Encoder(nnx.Module):
         """The embedding output at the hidden size, then each layer's output, as transformers lists them."""
         embedding_key, *layer_keys = split_key(key, self.config.layers + 1)
         x = self.embeddings(inputs, embedding_key).astype(self.compute.dtype)
-        # Tokens as rows of one matrix: the weights' gradients are then plain matrix products.
-        x = x.reshape(-1, x.shape[-1])
         states = [x if self.projection is None else self.projection(x)]
         for depth, layer_key in enumerate(layer_keys):
             layer = self.layers[depth % len(self.layers)].__call__
             run = jax.checkpoint(layer) if self.compute.remat else layer
             states.append(run(states[-1], inputs.documents, layer_key))
-        return [state.reshape(*inputs.ids.shape, -1) for state in states]
+        return states

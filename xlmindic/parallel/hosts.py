@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def join_hosts(host: str | None) -> None:
-    """`host` is `I/N@ADDRESS:PORT`. Without it JAX asks the cloud's metadata server, so never call this unasked."""
+    """`host` is `I/N@ADDRESS:PORT`. Without it, JAX asks the cloud's metadata server."""
     # JAX's own service would swallow SIGTERM; the training loop handles it.
     jax.config.update("jax_enable_preemption_service", False)
     if host is None:

@@ -38,7 +38,7 @@ def write_builtin_data(run: RunFolder) -> None:
 
 
 def split_names(names: list[Name]) -> tuple[list[Name], list[Name]]:
-    """A quarter is held out from every stage. A name spelt like one of those, in any language, is not used."""
+    """A quarter is held out from every stage, and no name spelt like one of those is trained on."""
     is_held_out = [zlib.crc32(name.texts[_SOURCE_LANGUAGE].encode()) % 4 == 0 for name in names]
     held_out = [name for name, held in zip(names, is_held_out, strict=True) if held]
     spellings = {text for name in held_out for text in name.texts.values()}

@@ -81,7 +81,7 @@ class RunFolder:
         self.record = Record(self.path / "run.json", "run")
 
     def shared(self, kind: str, inputs: Any) -> UPath:
-        """Named by what it is made from, so arms with the same inputs share it and none overwrites another's."""
+        """Named by its inputs, so arms with the same ones share it and none overwrites another's."""
         return self.path / "_shared" / f"{kind}-{fingerprint(inputs)}"
 
     def lock(self, name: str) -> UPath:

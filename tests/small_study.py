@@ -1,0 +1,30 @@
+"""A whole study that runs in seconds, on the names that `babel` ships."""
+
+from xlmindic.readers.cldr import read_names
+
+LANGUAGES = ["bn", "gu", "hi"]
+STUDY = """
+languages = ["hi", "bn", "gu"]
+data = "data"
+corpus.held_out = 0.1
+tokenizer.vocab_size = 300
+model = {embedding_size = 16, hidden_size = 32, layers = 1, heads = 2, init = "fast"}
+pretrain = {steps = 40, batch_size = 8, sequence_length = 32, learning_rate = 3e-3, log_every = 5}
+tasks.kinds = {seeds = 2, batch_size = 16, learning_rate = 1e-3, steps = 6, max_length = 16}
+geometry = {data = "names", resamples = 100}
+"""
+
+
+def write_study(folder):
+    names = read_names(LANGUAGES)[::3]
+    files = {"study.toml": STUDY, "data/parallel/names.tsv": "\t".join(LANGUAGES) + "\n"}
+    files["data/parallel/names.tsv"] += "".join("\t".join(name.texts.values()) + "\n" for name in names[::12])
+    for code in LANGUAGES:
+        files[f"data/corpus/{code}.txt"] = "".join(f"{name.texts[code]}\n" for name in names)
+        for split, part in (("train", names[::8]), ("test", names[1::16])):
+            rows = "".join(f"{name.texts[code]}\t{name.kind}\n" for name in part)
+            files[f"data/tasks/kinds/{code}/{split}.tsv"] = f"text\tlabel\n{rows}"
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
+    return folder

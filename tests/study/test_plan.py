@@ -1,0 +1,41 @@
+import importlib.util
+import json
+
+import pytest
+
+from xlmindic.config.training import ModelConfig
+from xlmindic.models.build import encoder_config
+from xlmindic.train.cost import count_parameters
+
+pytestmark = pytest.mark.skipif(
+    not importlib.util.find_spec("libtpu"), reason="the TPU compiler is not installed"
+)
+
+
+def plan(command, folder, *arguments):
+    result = command("plan", "study.toml", "--tpu", "v3-8", "--json", *arguments, cwd=folder)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_a_small_study_compiles_for_a_v3(command, finished_study):
+    result = plan(command, finished_study, "--out", "run")
+    assert (result["fits"], result["devices"], result["remedy"]) == (True, 8, None)
+    assert 0 < result["gib_per_core"] < 0.2
+    model = ModelConfig(embedding_size=16, hidden_size=32, layers=1, heads=2)
+    assert result["parameters"] == count_parameters(encoder_config(model, 300, 32))
+    trained = json.loads((finished_study / "run/uniscript/0/model/model.json").read_text("utf-8"))[
+        "languages"
+    ]
+    for code, own in result["arms"][1]["languages"].items():
+        assert (own["corpus_tokens"], own["share"]) == (
+            trained[code]["tokens"],
+            pytest.approx(trained[code]["share"]),
+        )
+        assert own["passes"] == pytest.approx(trained[code]["passes"], rel=0.05)
+
+
+def test_an_unknown_tpu_is_refused(command, finished_study):
+    result = command("plan", "study.toml", "--tpu", "v3-9", cwd=finished_study)
+    assert result.returncode == 1
+    assert "Choose from: v3-8, 32" in result.stderr
