@@ -42,11 +42,12 @@ def test_random_tables(tmp_path, outputs, with_rules):
     def sets():
         return json.dumps([word("abcd.", 1, 3) for _ in range(draw.randint(0, 2))])
 
-    for _ in range(12):
+    for _ in range(25):
         letters = {word("abcd.", 1, 1 if with_rules else 4): word(outputs, 0, 3) for _ in range(8)}
         table = "[letters]\n" + "".join(f'"{key}" = "{output}"\n' for key, output in letters.items())
         for _ in range(4 * with_rules):
-            table += f'[[rules]]\nmatch = "{word("abcd.", 1, 20)}"\nto = "{draw.choice(["", "{}"])}{word(outputs, 0, 1)}"\n'
+            template = draw.choice(["", "{}"]) + word(outputs, 0, 1)
+            table += f'[[rules]]\nmatch = "{word("abcd.", 1, 20)}"\nto = "{template}"\n'
             table += f"preceded_by = {sets()}\nfollowed_by = {sets()}\n"
         (tmp_path / "table.toml").write_text(table)
         pipeline, text = (
@@ -57,7 +58,7 @@ def test_random_tables(tmp_path, outputs, with_rules):
 
 
 def test_a_marker_in_the_users_text_triggers_no_rule():
-    assert compiled(Pipeline(["iso15919"]))("क\U0010f005") == "ka\U0010fffd"
+    assert compiled(Pipeline(["iso15919"]))("क\U0010f006") == "ka\U0010fffd"
 
 
 def test_what_cannot_be_compiled(tmp_path):

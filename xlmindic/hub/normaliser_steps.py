@@ -19,7 +19,7 @@ from xlmindic.text.table import Rule, Table
 Json = dict[str, Any]
 
 # Markers come from Unicode's last private-use plane. Text that has one gets another unknown character.
-_KEY_END, _DONE, _GONE, _FIRST_RULE = map(chr, range(0x10F000, 0x10F004))
+_KEY_END, _BEGUN, _DONE, _GONE, _FIRST_RULE = map(chr, range(0x10F000, 0x10F005))
 TEXT_START = "\U0010efff"
 _ANY_MARKER, _UNKNOWN = r"[\x{10f000}-\x{10fffc}]", "\U0010fffd"
 _NOT_FIRST = f"(?<=[^\\s{TEXT_START}].)"  # the character just matched does not begin a word
@@ -74,8 +74,8 @@ def _long_keys(letters: Mapping[str, str]) -> Iterator[Json]:
             rest = _literal(key[1:]) + end
             patterns[letters[key]].append(rf"{_literal(key[0])}(?:{_NOT_FIRST}{rest}{word_ends}|(?={rest}))")
             rests.add(rest)
-        yield from (replace("|".join(group), output + _DONE) for output, group in patterns.items())
-        yield replace(f"{_literal(_DONE)}(?:{'|'.join(sorted(rests))})", _DONE)
+        yield from (replace("|".join(group), output + _BEGUN) for output, group in patterns.items())
+        yield replace(f"{_literal(_BEGUN)}(?:{'|'.join(sorted(rests))})?", _DONE)
     yield replace(_literal(_DONE), "")
 
 

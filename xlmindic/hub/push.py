@@ -12,7 +12,7 @@ from huggingface_hub import errors
 from xlmindic.errors import XlmindicError
 
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
-_TOKEN = re.compile(r"(?<=Bearer ).*|hf_\w{16,}")
+_TOKEN = re.compile(r"(?<=Bearer )\S+|hf_\w{16,}")
 
 
 @dataclass(frozen=True)
@@ -75,5 +75,5 @@ def _explained(what: str, remedy: str) -> Iterator[None]:
     except errors.LocalTokenNotFoundError:
         raise XlmindicError(f"there is no Hub token. {_LOG_IN}") from None
     except Exception as error:  # the client raises its own errors and those of its HTTP library
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        reason = " ".join(str(error).split()) or type(error).__name__
         raise XlmindicError(f"{what}: {_TOKEN.sub('***', reason)} {remedy}") from None

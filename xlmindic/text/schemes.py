@@ -32,9 +32,9 @@ class Scheme:
     def steps(self) -> list[Step] | None:
         if self.table is None:
             return None
-        # Two halves of a vowel may come from different scripts, and meet only in Devanagari.
-        rejoin = normaliser_steps()[-1:] if (self.name, self.source) == ("devanagari", None) else ()
-        return [self.table, Compose(), *rejoin]
+        # Indic output is normalised again: two halves of a vowel may have come from different scripts.
+        is_indic = (self.name, self.source) == ("devanagari", None)
+        return [self.table, *(normaliser_steps() if is_indic else [Compose()])]
 
     def record(self) -> dict[str, Any]:
         return {"name": self.name, "version": self.version} | ({"table": self.source} if self.source else {})
