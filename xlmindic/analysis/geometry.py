@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from xlmindic import metrics
@@ -124,7 +123,7 @@ def _measure(
     measures: dict[str, Measure] = {}
     with track(f"Measuring {model.name}", len(layers), "layers") as advance:
         for index, layer in enumerate(layers):
-            vectors = points = pooled.pop(layer).reshape(len(languages), rows, -1)
+            vectors = pooled.pop(layer).reshape(len(languages), rows, -1)
             estimates = metrics.all_metrics(vectors)
             if files:
                 points = np.split(files.read(layer), bounds)
@@ -132,7 +131,7 @@ def _measure(
             for metric, estimate in estimates.items():
                 _store(measures, metric, estimate, index, len(layers), config.resamples)
             advance()
-    by_language = dict(zip(languages, points if files else np.asarray(points), strict=True))
+    by_language = dict(zip(languages, points if files else np.asarray(vectors), strict=True))
     return measures, [_project(by_language, group) for group in config.groups or [languages] if group]
 
 
@@ -147,16 +146,15 @@ def _store(
     if metric not in measures:
         shape = (layers, *estimate.value.shape)
         # Shifts are small, so three digits of them are more than an interval shows.
-        measures[metric] = Measure(
-            *np.empty((2, *shape), np.float32), np.empty((*shape, resamples), np.float16)
-        )
+        value, chance = np.empty((2, *shape), np.float32)
+        measures[metric] = Measure(value, chance, np.empty((*shape, resamples), np.float16))
     value, chance, shifts = measures[metric]
     with np.errstate(over="ignore", invalid="ignore"):  # Γ may be out of range, and is then flagged
         value[at], chance[at] = estimate.value, estimate.chance
         shifts[at] = metrics.bootstrap(estimate, resamples)
 
 
-def _project(points: Mapping[str, np.ndarray | jax.Array], group: Sequence[str]) -> Projection:
+def _project(points: Mapping[str, np.ndarray], group: Sequence[str]) -> Projection:
     members = {code: points[code] for code in sorted(set(group))}
     coordinates, shares = metrics.pca(np.concatenate(list(members.values())))
     parts = np.split(coordinates, np.cumsum([len(each) for each in members.values()])[:-1])

@@ -82,4 +82,4 @@ def _rows(geometry: Geometry, at: int, metric: str, measure: Measure, unstable: 
     for pair in arrange(range(len(geometry.languages)), measure.value.ndim):
         row = shared | {name: round(float(array[pair]), 6) + 0.0 for name, array in numbers.items()}
         row |= zip(("language_a", "language_b"), (geometry.languages[index] for index in pair), strict=False)
-        yield row | {"flag": "undefined"} if math.isnan(row["value"]) else row
+        yield row | {"flag": "undefined"} if math.isnan(measure.value[pair]) else row

@@ -76,7 +76,7 @@ def cka_by_pair(models: Sequence[Geometry]) -> Figure:
     panel.set(xlabel=f"Each panel: layers 0 to {deepest}", ylabel=f"Each panel: 0 to {top:g}")
     panel.set_title("CKA below the diagonal, debiased CKA above")
     panel.spines[:].set_visible(False)
-    _model_legend(figure, models, columns=1 if side < 7 else 2)
+    _model_legend(figure, models)
     return figure
 
 
@@ -109,7 +109,8 @@ def ranking(models: Sequence[Geometry]) -> Figure:
             means = [equality.with_the_rest(model, metric, equality.peak(model), code) for code in codes]
             rows = np.arange(len(codes)) + 0.6 * ((index + 0.5) / len(models) - 0.5)
             style = series(index) | {"linestyle": "none"}
-            panel.hlines(rows, *np.array([mean.interval() for mean in means]).T, style["color"], linewidth=1)
+            low, high = np.array([mean.interval() for mean in means]).T
+            panel.hlines(rows, low, high, colors=style["color"], linewidth=1)
             panel.plot([mean.value for mean in means], rows, markersize=4, **style)
         panel.set_xlabel(f"{METRIC_NAMES[metric]} with the rest")
         panel.set_yticks(range(len(codes)), [f"{find_language(code).name} ({code})" for code in codes])
@@ -125,10 +126,11 @@ def _label_layers(axes: Sequence[Axes]) -> None:
         panel.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
 
 
-def _model_legend(figure: Figure, models: Sequence[Geometry], *extra: Line2D, columns: int = 2) -> None:
+def _model_legend(figure: Figure, models: Sequence[Geometry], *extra: Line2D) -> None:
     lines = [
         Line2D([], [], label=wrapped(model.name, 60), markersize=4, **series(index))
         for index, model in enumerate(models)
     ]
-    short = sum(len(model.name) for model in models) < 40
-    figure.legend(handles=[*lines, *extra], loc="outside lower center", ncols=4 if short else columns)
+    widest = 0.6 + 0.07 * max(len(model.name[:60]) for model in models)  # inches
+    columns = max(int(figure.get_figwidth() / widest), 1)
+    figure.legend(handles=[*lines, *extra], loc="outside lower center", ncols=columns)

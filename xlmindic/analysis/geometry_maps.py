@@ -30,18 +30,18 @@ def heat_map(models: Sequence[Geometry], metric: str, places: Sequence[int]) -> 
     scale = Normalize(min(low, high - 0.01), high)
     side = max(3.2, 1 + len(codes) * (0.26 if len(codes) <= _MOST_WITH_NUMBERS else 0.14))
     columns = 3 if side < 4 and len(models) != 4 else 2
-    figure, axes = panels(len(models), columns, (side + 0.7 / min(columns, len(models)), side + 0.2))
+    figure, axes = panels(len(models), columns, (side + 0.7 / min(columns, len(models)), side + 0.3))
     for panel, grid, model, at in zip(axes, grids, models, places, strict=True):
         mesh = _draw_grid(panel, grid, codes, scale)
         panel.set_title(f"{wrapped(model.name, int(side * 11))}\nlayer {model.layers[at]}")
-    figure.colorbar(mesh, ax=axes, shrink=0.7, aspect=30).ax.set_title(METRIC_NAMES[metric], loc="left")
+    figure.colorbar(mesh, ax=axes, shrink=0.7, aspect=30).ax.set_title(METRIC_NAMES[metric], size=9)
     return figure
 
 
 def _draw_grid(panel: Axes, grid: np.ma.MaskedArray, codes: Sequence[str], scale: Normalize) -> QuadMesh:
     edges = np.arange(len(codes) + 1) - 0.5
     mesh = panel.pcolormesh(edges, edges, grid, norm=scale, cmap="viridis")
-    panel.set(aspect="equal", ylim=(edges[-1], edges[0]))
+    panel.set_ylim(edges[-1], edges[0])
     crowded = len(codes) > _MOST_WITH_NUMBERS or max(map(len, codes)) > 3
     panel.set_xticks(range(len(codes)), codes, rotation=90 if crowded else 0)
     panel.set_yticks(range(len(codes)), codes)

@@ -149,7 +149,7 @@ def _pairs(models: Sequence[Geometry]) -> list[Block]:
         "gamma": "Γ is the mean cosine of translations over the anisotropy: at 1, they are no closer than "
         "any two sentences.",
         "phi": "Φ is the share of points whose nearest neighbour is in their own language: 1 is fully "
-        "separate, and 0.5 mixed.",
+        "separate, 0.5 is mixed, and less means that translations are nearest.",
         "retrieval": "The share of the row's sentences whose nearest sentence in the column's language is "
         "their translation.",
     }

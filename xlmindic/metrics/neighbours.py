@@ -64,9 +64,8 @@ def phi(vectors: Vectors, sentences: Sequence[ArrayLike] | None = None) -> Estim
         raise XlmindicError("`sentences` must give a number, from 0, for each point of each language.")
     mesh = local_mesh()
     points, language, sentence, floor = _lay_out(matrices, numbers)
-    points = require_finite(replicate(points, mesh))
     shape = (len(counts), int(sentence.max()) + 1)
-    return _phi_of_points(points, language, sentence, floor, shape, mesh)
+    return _phi_of_points(require_finite(replicate(points, mesh)), language, sentence, floor, shape, mesh)
 
 
 def retrieval(vectors: Vectors) -> Estimate:

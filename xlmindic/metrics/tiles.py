@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "tiles"
+_LANES = 16
 
 
 def local_mesh() -> Mesh:
@@ -21,8 +22,8 @@ def replicate(arrays: Any, mesh: Mesh) -> Any:
 
 
 def tile_size(points: int, largest: int) -> int:
-    """The size that cuts `points` into the fewest tiles with the least padding."""
-    return math.ceil(points / math.ceil(points / largest))
+    """The size that cuts `points` into the fewest tiles with little padding, in whole vector registers."""
+    return _LANES * math.ceil(points / math.ceil(points / largest) / _LANES)
 
 
 def cut(array: jax.Array, size: int, axis: int, fill: float = 0) -> jax.Array:

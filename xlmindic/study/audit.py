@@ -44,7 +44,7 @@ def audit(config: GeometryConfig, out: AnyPath, schemes: Sequence[str] = ()) -> 
 
 
 def _resolve(sources: Sequence[str], schemes: Sequence[str]) -> list[Pretrained]:
-    """Models of one name are averaged as seeds of one arm, so any others that share a name get their paths."""
+    """Models of one name are averaged as seeds of one arm, so others that share a name get their paths."""
     models = {source: resolve_model(source, schemes) for source in dict.fromkeys(sources)}
     clashing = {
         a.name
@@ -61,7 +61,7 @@ def _check(models: Sequence[Pretrained], parallel: Parallel, config: GeometryCon
     names = [model.name for model in models]
     if unknown := [name for name in config.training_sizes if name not in names]:
         raise XlmindicError(
-            f"geometry.training_sizes: there is no model '{unknown[0]}'. {suggest(unknown[0], names)}"
+            f"geometry.training_sizes: no model is '{unknown[0]}'. {suggest(unknown[0], names)}"
         )
     for model in models:
         try:
