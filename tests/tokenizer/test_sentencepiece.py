@@ -119,5 +119,7 @@ def test_a_vocabulary_that_does_not_fit_the_text_names_one_that_does(tmp_path):
     assert train(tmp_path, vocab_size=most).vocab_size == most
     with pytest.raises(XlmindicError, match="characters alone need"):
         train(tmp_path, vocab_size=16)
+    with pytest.raises(XlmindicError, match="supports at most"):
+        train(tmp_path, lines=["क"])
     with pytest.raises(XlmindicError, match="sample is empty"):
         train(tmp_path, lines=[" "])

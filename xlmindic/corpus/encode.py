@@ -77,13 +77,15 @@ def _remove_leftovers(folder: UPath, records: dict[str, Any]) -> None:
     listed = {
         (code, shard["name"]) for code, own in records.items() for split in SPLITS for shard in own[split]
     }
+    folder.fs.invalidate_cache()  # the workers wrote behind its back
     paths = [
         path.path
         for path in folder.glob("*/*")
         if path.suffix in (".tokens", ".ends", ".done", ".partial")
         and (path.parent.name, path.stem) not in listed
     ]
-    folder.fs.rm(paths)
+    if paths:
+        folder.fs.rm(paths)
 
 
 def _groups(clean: CleanCorpus) -> list[_Group]:

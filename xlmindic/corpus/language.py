@@ -107,14 +107,11 @@ class LanguageCleaner:
 
     def _add(self, filtered: Filtered, feed: Feed, state: _FeedState, seen: Seen) -> None:
         rows = self._note(filtered.rows, seen, self._room(feed, state))
-        counts, kept = (
-            np.bincount(rows["verdict"], minlength=len(Verdict)),
-            rows[rows["verdict"] == Verdict.KEPT],
-        )
+        counts = np.bincount(rows["verdict"], minlength=len(Verdict))
+        kept = rows[rows["verdict"] == Verdict.KEPT]
         state.verdicts = (counts + state.verdicts).tolist()
-        state.bad_records = (state.bad_records + filtered.bad[: counts[Verdict.BAD_RECORD]])[
-            :BAD_RECORDS_LOCATED
-        ]
+        state.bad_records += filtered.bad[: counts[Verdict.BAD_RECORD]]
+        del state.bad_records[BAD_RECORDS_LOCATED:]
         self._check_bad_records(state, is_whole=False)
         if len(kept):
             write_part(part_path(self._folder, len(self._parts)), rows[rows["bytes"] > 0], filtered.text)
@@ -141,9 +138,10 @@ class LanguageCleaner:
         bad, read = state.verdicts[Verdict.BAD_RECORD], sum(state.verdicts)
         too_many = bad > max(self._config.max_bad_records * read, _BAD_RECORDS_FORGIVEN)
         if too_many or (is_whole and bad == read > 0):
+            advice = " To skip such records, raise corpus.max_bad_records." if bad < read else ""
             raise XlmindicError(
                 f"{bad:,} of {read:,} {self._language.name} records are bad. The first is "
-                f"{state.bad_records[0]} To skip such records, raise corpus.max_bad_records."
+                f"{state.bad_records[0]}{advice}"
             )
 
     def _finish(self) -> CleanLanguage:
