@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from xlmindic.files import fingerprint
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.progress import say, track
 from xlmindic.readers.outcomes import pack_outcomes
@@ -13,7 +14,7 @@ from xlmindic.tasks.prepared import Prepared
 from xlmindic.tasks.presets import Recipe
 from xlmindic.tasks.scoring import Labels, blind_guess
 from xlmindic.tasks.store import Store
-from xlmindic.tasks.task import Fit, Task, digest
+from xlmindic.tasks.task import Fit, Task
 
 _CLOZE_METRICS = ("accuracy", "accuracy_normalised")
 
@@ -75,7 +76,7 @@ def run_cloze(model: Pretrained, task: Task, fit: Fit, recipe: Recipe, store: St
     scores = {}
     for metric, guesses in chosen.items():
         right = [guess == example.labels for guess, example in zip(guesses, examples, strict=True)]
-        outcomes = pack_outcomes(digest(examples), right)
+        outcomes = pack_outcomes(fingerprint(examples), right)
         scores[metric] = {"value": sum(right) / len(right), "outcomes": outcomes, **facts}
     rows = zip(_prediction_rows(task, {code: chosen["accuracy"]}), answers, strict=True)
     store.run(fit.name, None).save({"test": {code: scores}}, (row | vars(answer) for row, answer in rows))

@@ -1,14 +1,12 @@
 """A task that has been read and checked."""
 
 import functools
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xlmindic.config.tasks import Kind, TaskConfig
-from xlmindic.files import as_json
+from xlmindic.files import as_json, fingerprint
 from xlmindic.readers.examples import Example
 from xlmindic.text.normalise import normalise
 
@@ -82,19 +80,8 @@ class Task:
     def identity(self) -> dict[str, Any]:
         """JSON that changes whenever a seed's scores could."""
         settings = {key: value for key, value in as_json(self.config).items() if key not in _NOT_IDENTITY}
-        data = {
-            code: {name: digest(each) for name, each in splits.items()}
-            for code, splits in self.splits.items()
-        }
+        data = {language: fingerprint(splits) for language, splits in self.splits.items()}
         return settings | {"kind": self.kind, "data": data, "method": METHOD_VERSION}
-
-
-def digest(examples: Sequence[Example]) -> str:
-    """Example by example, because a large task would not fit in memory as one text."""
-    content = hashlib.sha256()
-    for example in examples:
-        content.update(json.dumps(example).encode())
-    return content.hexdigest()[:16]
 
 
 def _comparable(example: Example) -> str:
