@@ -11,6 +11,7 @@ from xlmindic.errors import XlmindicError, suggest
 _BLOCK = 1 << 16
 _UP_TO_LAST = {"word": re.compile(r".*\s", re.DOTALL), "line": re.compile(r".*\n", re.DOTALL)}
 _PUNCTUATION = re.compile(r"\s*[{:,]\s*")
+_ONE_PER_LINE = "Give one on each line, ended by LF or CRLF, or leave out --field."
 _parse_at = json.JSONDecoder().raw_decode
 
 
@@ -57,10 +58,11 @@ def convert_field(
 def _convert_record(line: str, field: str, convert: Callable[[str], str]) -> str:
     try:
         record = json.loads(line)
-    except (ValueError, RecursionError):
-        record = None
+    except (ValueError, RecursionError) as error:
+        cause = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise XlmindicError(f"this is not a JSON object ({cause}). {_ONE_PER_LINE}") from None
     if not isinstance(record, dict):
-        raise XlmindicError("this is not a JSON object. Give one on each line, or leave out --field.")
+        raise XlmindicError(f"this is not a JSON object. {_ONE_PER_LINE}")
     if field not in record:
         raise XlmindicError(f"there is no field '{field}'. {suggest(field, record) if record else ''}")
     value = record[field]
