@@ -60,8 +60,10 @@ def test_logits_loss_and_gradients(family):
     np.testing.assert_allclose(logits[real], theirs[1].detach().numpy()[real], atol=1e-4)
     np.testing.assert_allclose(loss, theirs.loss.item(), atol=1e-4)
     named = to_transformers(gradients, config)
-    for name, parameter in twin.named_parameters():
-        np.testing.assert_allclose(named[name], parameter.grad.numpy(), atol=1e-4, err_msg=name)
+    parameters = dict(twin.named_parameters(remove_duplicate=False))
+    assert {id(parameters[name]) for name in named} == set(map(id, twin.parameters()))
+    for name, gradient in named.items():
+        np.testing.assert_allclose(gradient, parameters[name].grad.numpy(), atol=1e-4, err_msg=name)
     assert max(np.abs(gradient).max() for gradient in named.values()) > 0.05
 
 
@@ -90,7 +92,7 @@ def test_updates_equal_torchs_adamw_with_clipping_and_a_linear_schedule():
 
 
 def test_lamb_moves_each_matrix_in_proportion_to_its_norm():
-    weights = {"small.kernel": np.full((2, 2), 0.5), "large.kernel": np.full((2, 2), 50.0)}
+    weights = {"small.kernel": np.float32([[0.5] * 4]), "large.kernel": np.float32([[50] * 4])}
     optimizer = make_optimizer(name="lamb", learning_rate=0.1, warmup_steps=0, steps=9, weight_decay=0)
     updates, _ = optimizer.update(jax.tree.map(np.ones_like, weights), optimizer.init(weights), weights)
     for name, update in updates.items():
