@@ -80,7 +80,7 @@ def write_card(model: Pretrained, head: Head | None, facts: Facts, location: str
 def _country_names(language: Language) -> list[str]:
     """Text for the example that is in the model's language, and not from its corpus, which may be private."""
     try:
-        names = babel.Locale.parse(f"{language.code.split('_')[0]}_{language.script}").territories
+        names = dict(babel.Locale.parse(f"{language.code.split('_')[0]}_{language.script}").territories)
     except (babel.UnknownLocaleError, ValueError):
         names = {}
     return [names.get(code, english) for code, english in (("IN", "India"), ("NP", "Nepal"), ("JP", "Japan"))]

@@ -67,7 +67,9 @@ def export_model(
         progress.say("Checking the export against the trained model")
         agreements = verify(model, staged, held_out)
         export.move_into_place(staged, to)
-        return Exported(agreements, _caution(model, to), repository and push.push(staged, repository))
+        return Exported(
+            agreements, _caution(model, to), push.push(staged, repository) if repository else None
+        )
 
 
 def _finished_seed(run: RunFolder, choice: Choice) -> SeedFolder:

@@ -26,7 +26,7 @@ def _cipher() -> Table:
     table = _iso15919()
     used = {character for _, output in table.entries() for character in output}
     letters = sorted(character for character in used if unicodedata.category(character)[0] in "LM")
-    alphabets = {}
+    alphabets: dict[str, dict[int, int]] = {}
     for index, script in enumerate(_SCRIPTS):
         first = _FIRST_YI_LETTER + index * _ALPHABET_SIZE
         alphabet = {ord(letter): first + place for place, letter in enumerate(letters)}
@@ -38,7 +38,7 @@ def _devanagari() -> Table:
     """Each letter becomes the Devanagari letter of its kind that has the same ISO 15919 value."""
     own, exceptions = packaged_table("iso15919/devanagari"), packaged_table("devanagari")
     others = packaged_table(*(f"iso15919/{name}" for name in _SCRIPTS[1:-1]))
-    letters = {}
+    letters: dict[str, str] = {}
     for kind, members in others.classes.items():
         # Of two letters with one value the usual one comes first in Unicode, but for the candrabindu.
         targets = sorted(own.classes.get(kind, frozenset()) - {"\u0900"}, reverse=True)

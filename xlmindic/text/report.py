@@ -54,7 +54,7 @@ class Report:
             sources[output].append(word)
         within, across = {}, {}
         for output, group in sources.items():
-            scripts = [dominant_script(word) for word in group] if len(group) > 1 else [None]
+            scripts = [dominant_script(word) or "" for word in group] if len(group) > 1 else [""]
             if alike := [
                 word for word, script in zip(group, scripts, strict=True) if scripts.count(script) > 1
             ]:
