@@ -64,7 +64,7 @@ def sentence_vectors(
             weights = _pooling_weights(batch, tokens, config.pooling)
             # Waiting for the batch before keeps one in flight, and the progress honest.
             jax.block_until_ready(sums)
-            sums = _pool(sums, states, batch.text.ravel(), weights.ravel(), mesh)
+            sums = _pool(sums, states, batch.text, weights, mesh)
             if points:
                 points.add(np.where(batch.text >= 0, tokens.point[batch.token], -1), states)
             advance(len(np.unique(batch.text[batch.text >= 0])))
@@ -101,7 +101,7 @@ def _hidden_states(encoder: Encoder, inputs: Inputs, last: int) -> Iterator[tupl
 @jax.jit
 def _embed(embeddings: Embeddings, projection: Dense | None, inputs: Inputs) -> jax.Array:
     with jax.default_matmul_precision("highest"):
-        x = embeddings(inputs, None).reshape(inputs.ids.size, -1)
+        x = embeddings(inputs, None)
         return x if projection is None else projection(x)
 
 
@@ -117,9 +117,10 @@ def _pool(
 ) -> dict[int, jax.Array]:
     # Gathering the batch costs less than adding up every device's copy of all the sums.
     states = jax.lax.with_sharding_constraint(states, replicated(mesh))
-    return {layer: sums[layer].at[text].add(states[layer] * weights[:, None]) for layer in sums}
+    return {layer: sums[layer].at[text].add(states[layer] * weights[..., None]) for layer in sums}
 
 
 @jax.jit
 def _sum_by(state: jax.Array, place: jax.Array) -> jax.Array:
-    return jnp.zeros_like(state).at[place].add(state)
+    tokens = state.reshape(place.size, -1)
+    return jnp.zeros_like(tokens).at[place].add(tokens)

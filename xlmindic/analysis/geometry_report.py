@@ -89,7 +89,9 @@ def _finding(model: Geometry) -> str:
 def _difference(model: Geometry, base: Geometry) -> str:
     ours, theirs = (equality.overall(each, ALIGNMENT, equality.peak(each)) for each in (model, base))
     low, high = ours.minus(theirs).interval()
-    verdict = "better than" if low > 0 else "worse than" if high < 0 else "no detectably differently from"
+    verdict = (
+        "better than" if low > 0 else "worse than" if high < 0 else "not detectably better or worse than"
+    )
     return (
         f"With each at its peak, {model.name} retrieves translations {verdict} {base.name}: "
         f"{with_interval(ours.minus(theirs), signed=True)}."
