@@ -140,6 +140,13 @@ def test_a_missing_input_is_reported_before_any_work(folder, override, message):
     assert not (folder / "fresh").exists()
 
 
+def test_stopping_after_evaluation_writes_the_scores(folder):
+    before = table(folder / "run/scores.csv")
+    (folder / "run/scores.csv").unlink()
+    assert "uniscript on kinds" in run(until=Stage.evaluate)[-1].caption
+    assert table(folder / "run/scores.csv") == before
+
+
 def test_a_mistake_is_one_line_with_no_traceback(folder, command):
     result = command("study", "study.toml", "--set", "pretrain.stepz=3", cwd=folder)
     assert result.returncode == 1

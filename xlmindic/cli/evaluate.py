@@ -1,14 +1,11 @@
 """`xlmindic evaluate`."""
 
 import re
-import statistics
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
-    from xlmindic.readers.scores import Score
     from xlmindic.tasks.task import Task
 
 
@@ -49,24 +46,27 @@ def evaluate(
     table |= {key: value.replace(",", " ").split() for key, value in lists.items() if value}
     tasks = [_load(source, apply_overrides(table, overrides or []), data) for source in task]
 
+    from xlmindic.analysis.score_table import score_table
+    from xlmindic.cli.output import print_blocks
     from xlmindic.files import as_path
     from xlmindic.parallel.compilation import use_compilation_cache
+    from xlmindic.parallel.memory import keep_freed_memory
     from xlmindic.readers.scores import update_scores
     from xlmindic.study.resolve import resolve_model
     from xlmindic.tasks import evaluate as evaluation
 
+    keep_freed_memory()
     use_compilation_cache()
     encoder = resolve_model(model, scheme or [])
     arm = arm or encoder.name
     home = as_path(out) / re.sub(r"[^\w+-]+", "-", arm).strip("-")[-100:]
     home = home if encoder.pretrain_seed is None else home / str(encoder.pretrain_seed)
-    update_scores(
-        as_path(out) / "scores.csv", []
-    )  # a file that cannot be added to is refused before training
+    # A file that cannot be added to is refused before training.
+    update_scores(as_path(out) / "scores.csv", [])
     for each in tasks:
         scores = evaluation.evaluate(encoder, each, home / each.name, arm)
         update_scores(as_path(out) / "scores.csv", scores)
-        _print(scores, evaluation.dev_score(home / each.name))
+        print_blocks([score_table(scores, evaluation.dev_score(home / each.name))])
 
 
 def _load(source: str, table: dict[str, Any], data: str | None) -> "Task":
@@ -83,34 +83,3 @@ def _load(source: str, table: dict[str, Any], data: str | None) -> "Task":
     ):
         source, table = path.resolve().name, {"path": source} | table
     return load_task(source, build(TaskConfig, table), None, data)
-
-
-def _print(scores: Sequence["Score"], dev: float | None) -> None:
-    from xlmindic.cli.output import print_table
-
-    groups: dict[tuple[str, str], list[Score]] = {}
-    for score in scores:
-        groups.setdefault((score.language, score.metric), []).append(score)
-    rows = []
-    for (language, metric), group in groups.items():
-        values, first = [score.value for score in group], group[0]
-        spread = f"{statistics.stdev(values):.4f}" if len(values) > 1 else "-"
-        counts = (f"{count:,}" for count in (len(values), first.examples, first.truncated, first.overlap))
-        rows.append(
-            [language, metric, f"{statistics.mean(values):.4f}", spread, f"{first.chance:.4f}", *counts]
-        )
-    title = f"{first.arm} on {first.task}, {first.protocol}" + (
-        "" if dev is None else f" (mean on dev: {dev:.4f})"
-    )
-    columns = [
-        "language",
-        "metric",
-        "mean",
-        "sd",
-        "majority or chance",
-        "runs",
-        "examples",
-        "truncated",
-        "overlap",
-    ]
-    print_table(title, columns, rows)

@@ -3,7 +3,6 @@
 from upath import UPath
 
 from xlmindic.analysis.geometry import measure_geometry
-from xlmindic.analysis.geometry_result import Geometry
 from xlmindic.files import fingerprint
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.readers.scores import Score
@@ -36,7 +35,3 @@ def _geometry_path(arm: ArmInputs, folder: SeedFolder, model: Pretrained) -> UPa
     assert config
     settings = [config.layers, config.pooling, config.level, config.groups, config.resamples]
     return folder.path / "geometry" / fingerprint([model.identity, arm.parallel, settings])
-
-
-def load_geometries(folders: list[UPath]) -> list[Geometry]:
-    return [Geometry.load(folder) for folder in folders]

@@ -2,16 +2,14 @@
 
 import dataclasses
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xlmindic.config.study import Arm, Study
 from xlmindic.corpus.sampling import language_shares
-from xlmindic.corpus.shards import KIND, MANIFEST, VERSION, TokenCorpus, token_type
+from xlmindic.corpus.shards import MANIFEST, TokenCorpus, token_type
 from xlmindic.errors import XlmindicError
-from xlmindic.files import read_manifest
 from xlmindic.languages import find_language
 from xlmindic.parallel.mesh import make_mesh
 from xlmindic.parallel.topology import Tpu, absent_tpu
@@ -129,8 +127,7 @@ def _corpus_sizes(name: str, arm: Arm, run: RunFolder) -> tuple[dict[str, tuple[
     """For each language, the size that decides its share, and its tokens; then where they come from."""
     folder = run.path / run.arm(name).read()["shards"] if run.arm(name).exists() else None
     if folder and (folder / MANIFEST).exists():
-        # Only the manifest is read, so remote shards are not copied here.
-        corpus = TokenCorpus(Path(), read_manifest(folder / MANIFEST, KIND, VERSION))
+        corpus = TokenCorpus.open(folder)
         if sorted(corpus.languages) == sorted(arm.languages):
             shards = {code: corpus.shards(code, "train") for code in corpus.languages}
             return {

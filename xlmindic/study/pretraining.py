@@ -102,7 +102,7 @@ def _clear_if_changed(arm: ArmInputs, folder: SeedFolder) -> None:
         )
 
 
-def packed_corpus(arm: ArmInputs) -> tuple[Program, TokenCorpus, PackedCorpus]:
+def _open(arm: ArmInputs) -> tuple[Program, TokenCorpus, PackedCorpus]:
     tokenizer, settings = load_tokenizer(arm.tokenizer_folder), arm.config.pretrain
     mesh = make_mesh(fsdp=settings.fsdp)
     program = _shared_program(arm.encoder(tokenizer.vocab_size), settings, tokenizer.special, mesh)
@@ -117,8 +117,8 @@ def packed_corpus(arm: ArmInputs) -> tuple[Program, TokenCorpus, PackedCorpus]:
 def _pretrain(arm: ArmInputs, seed: int, folder: SeedFolder, profile: bool) -> None:
     from xlmindic.train.loop import Job, pretrain  # Orbax is slow to import, and a rerun has no use for it
 
-    together(lambda: TokenCorpus.open(arm.shards_folder))  # each host copies remote shards to its own disk
-    program, corpus, packed = packed_corpus(arm)
+    program, corpus, packed = _open(arm)
+    together(lambda: corpus.folder)  # each host copies remote shards to its own disk before any steps
     tokenizer, settings = load_tokenizer(arm.tokenizer_folder), arm.config.pretrain
     exposure = packed.exposure(settings.steps * settings.batch_size)
     shares = {code: each.share for code, each in exposure.items()}

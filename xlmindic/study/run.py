@@ -64,7 +64,11 @@ def _share_out(work: Callable[..., object], jobs: Sequence[tuple[Any, ...]]) -> 
 
 
 def _conclude(study: Study, arms: list[ArmInputs], until: Stage) -> Sequence[Block]:
-    if until == Stage.report and len(arms) < len(study.arms):
-        progress.say("This arm is done. When all are, run the study without --arm for the report.")
-        return reporting.summarise(arms, Stage.pretrain)
-    return reporting.report(study, arms) if until == Stage.report else reporting.summarise(arms, until)
+    if len(arms) < len(study.arms):
+        if until == Stage.report:
+            progress.say("This arm is done. When all are, run the study without --arm for the report.")
+    elif until == Stage.report:
+        return reporting.report(study, arms)
+    elif until.includes(Stage.evaluate):
+        reporting.write_results(arms, until)
+    return reporting.summarise(arms, until)
