@@ -25,6 +25,7 @@ from scipy import stats
 from xlmindic.cli.output import print_table
 from xlmindic.config.tasks import TaskConfig
 from xlmindic.hub.load import load_encoder
+from xlmindic.parallel.memory import keep_freed_memory
 from xlmindic.tasks.evaluate import evaluate
 from xlmindic.tasks.load import load_task
 from xlmindic.tasks.presets import resolve_recipe
@@ -142,6 +143,7 @@ def main():
     )
     parser.add_argument("--epochs", type=int)
     arguments = parser.parse_args()
+    keep_freed_memory()  # as `xlmindic evaluate` does. It is for the whole process, so torch has it too
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = HUB if arguments.hub else SMALL

@@ -79,9 +79,7 @@ th tha Thai Thai Tai
 vi vie Vietnamese Latn Vietic
 zh zho Chinese Hans Sinitic
 """
-_KNOWN = {
-    code: Language(code, *rest) for code, *rest in (row.split() for row in _TABLE.strip().splitlines())
-}
+_KNOWN = {code: Language(code, *rest) for code, *rest in (row.split() for row in _TABLE.strip().splitlines())}
 _SPELLINGS = {
     spelling: language
     for language in _KNOWN.values()

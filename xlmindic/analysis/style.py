@@ -1,6 +1,7 @@
 """The look that all figures share: print-sized, and readable by colour-blind readers."""
 
 import math
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -23,7 +24,7 @@ matplotlib.rcParams.update(
 )
 
 
-def series(index: int) -> dict[str, str]:
+def series(index: int) -> dict[str, Any]:
     """Keyword arguments of `plot` for the index-th arm, model or language."""
     return {
         "color": _COLOURS[index % len(_COLOURS)],

@@ -39,13 +39,8 @@ def export(
     from xlmindic.study.folder import RunFolder
 
     result = export_model(RunFolder(run), Choice(arm, seed, task, language), to, repository)
-    rows = [
-        [code, f"{each.lines:,}", f"{each.tokens:,}", f"{each.ties:,}"]
-        for code, each in result.agreements.items()
-    ]
-    print_table("Token ids agree on held-out text", ["language", "lines", "tokens", "ties"], rows)
-    if any(each.ties for each in result.agreements.values()):
-        print("A tie is a line that can be cut in two equally probable ways, and was cut in the other.")
+    rows = [[code, f"{each.lines:,}", f"{each.tokens:,}"] for code, each in result.agreements.items()]
+    print_table("Token ids agree on held-out text", ["language", "lines", "tokens"], rows)
     print(f"The reloaded weights and logits are identical. The model is in {to}")
     if result.address:
         print(f"Uploaded as a {'public' if public else 'private'} repository: {result.address}")

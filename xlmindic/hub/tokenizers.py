@@ -12,6 +12,7 @@ import tokenizers
 from xlmindic.errors import XlmindicError
 from xlmindic.files import AnyPath, as_path, read_manifest, write_manifest, write_text
 from xlmindic.hub.checkpoints import find_file
+from xlmindic.hub.provenance import pipeline_in_front
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.base import SpecialIds, Tokenizer
 
@@ -82,7 +83,7 @@ class HubTokenizer(Tokenizer):
 
 def load_tokenizer(source: str, schemes: Sequence[str] = ()) -> HubTokenizer:
     """From a Hub id or a folder. `schemes` transliterate the text before the tokenizer sees it."""
-    pipeline = Pipeline(schemes) if schemes else None
+    pipeline = pipeline_in_front(source, schemes)
     # Given none of these, transformers makes up a tokenizer that knows only its special tokens.
     vocabularies = ("tokenizer.json", "vocab.txt", "vocab.json", "spiece.model")
     if not any(

@@ -11,14 +11,11 @@ from xlmindic.errors import XlmindicError
 from xlmindic.hub import weights
 from xlmindic.hub.checkpoints import read_tensors, weight_files
 from xlmindic.hub.load import load_encoder
-from xlmindic.hub.provenance import pipeline_in_front
-from xlmindic.hub.tokenizers import HubTokenizer
 from xlmindic.models.build import model_skeleton
 from xlmindic.models.config import Compute
 from xlmindic.models.inputs import Inputs, pad_inputs
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.tokenizer.base import Tokenizer
-from xlmindic.tokenizer.sentencepiece import SentencePieceTokenizer
 
 _LOGIT_ROWS, _LOGIT_LENGTH = 4, 32
 _FAULT = "Nothing was exported. This is a fault in xlmindic: please report it."
@@ -30,14 +27,11 @@ class Agreement:
 
     lines: int
     tokens: int
-    ties: int  # lines that the two tokenizers cut differently, into pieces of equal total probability
 
 
 def verify(model: Pretrained, folder: Path, held_out: Mapping[str, Sequence[str]]) -> dict[str, Agreement]:
     """Raises unless the folder gives the model's token ids, weights and logits."""
     loaded = load_encoder(str(folder))
-    assert isinstance(loaded.tokenizer, HubTokenizer)
-    loaded.tokenizer.pipeline = pipeline_in_front(str(folder))
     agreements = {
         language: _compare_ids(model.tokenizer, loaded.tokenizer, language, lines)
         for language, lines in held_out.items()
@@ -55,23 +49,14 @@ def verify(model: Pretrained, folder: Path, held_out: Mapping[str, Sequence[str]
 def _compare_ids(ours: Tokenizer, exported: Tokenizer, language: str, lines: Sequence[str]) -> Agreement:
     if not lines:
         raise XlmindicError(f"{language} has no held-out text to check the export on. Raise corpus.held_out.")
-    tokens = ties = 0
+    tokens = 0
     for line, expected, found in zip(lines, ours.encode(lines), exported.encode(lines), strict=True):
-        if found != expected and not _tied(ours, expected, found):
+        if found != expected:
             raise XlmindicError(
                 f"the exported tokenizer gives other ids for {language} {line[:200]!r}. {_FAULT}"
             )
-        tokens, ties = tokens + len(expected), ties + (found != expected)
-    return Agreement(len(lines), tokens, ties)
-
-
-def _tied(tokenizer: Tokenizer, first: list[int], second: list[int]) -> bool:
-    """SentencePiece adds scores in float32, whose rounding chooses between 0|000 and 000|0."""
-    if not isinstance(tokenizer, SentencePieceTokenizer):
-        return False
-    texts = ["".join(tokenizer.pieces[number] for number in ids) for ids in (first, second)]
-    scores = [sum(tokenizer.scores[number] for number in ids) for ids in (first, second)]
-    return texts[0] == texts[1] and abs(scores[0] - scores[1]) <= 1e-6 * abs(scores[0])
+        tokens += len(expected)
+    return Agreement(len(lines), tokens)
 
 
 def _compare_weights(model: Pretrained, loaded: Pretrained, folder: Path) -> None:

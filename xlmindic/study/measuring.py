@@ -4,9 +4,7 @@ from upath import UPath
 
 from xlmindic.analysis.geometry import measure_geometry
 from xlmindic.files import fingerprint
-from xlmindic.models.pretrained import Pretrained
 from xlmindic.readers.scores import Score
-from xlmindic.study.folder import SeedFolder
 from xlmindic.study.inputs import ArmInputs
 from xlmindic.study.stored import load_model
 from xlmindic.tasks.evaluate import evaluate
@@ -24,14 +22,11 @@ def geometry_folder(arm: ArmInputs, seed: int) -> UPath:
     assert arm.parallel and arm.config.geometry
     folder = arm.run.seed(arm.name, seed)
     model = load_model(folder)
-    result = _geometry_path(arm, folder, model)
+    result = (
+        folder.path
+        / "geometry"
+        / fingerprint([model.identity, arm.parallel, arm.config.geometry.result_settings])
+    )
     if not (result / "geometry.json").exists():
         measure_geometry(model, arm.parallel, arm.config.geometry).save(result)
     return result
-
-
-def _geometry_path(arm: ArmInputs, folder: SeedFolder, model: Pretrained) -> UPath:
-    config = arm.config.geometry
-    assert config
-    settings = [config.layers, config.pooling, config.level, config.groups, config.resamples]
-    return folder.path / "geometry" / fingerprint([model.identity, arm.parallel, settings])

@@ -49,7 +49,7 @@ def installed_version(name: str) -> str:
         return LIBRARIES[name].version()
     except ImportError:
         raise XlmindicError(
-            f"the scheme '{name}' calls a library that is not installed. Run: pip install 'xlmindic[{name}]'"
+            f"the scheme '{name}' calls a library that is missing. In the clone: pip install '.[{name}]'"
         ) from None
 
 

@@ -74,13 +74,17 @@ def _train(words: Mapping[str, int], config: TokenizerConfig) -> bytes:
             )
         except RuntimeError as error:
             raise XlmindicError(_explain(str(error), config.vocab_size)) from None
-    return _without_seed_path(model.getvalue())
+    return _reproducible(model.getvalue())
 
 
-def _without_seed_path(model: bytes) -> bytes:
-    """The temporary file's name would make equal models differ."""
+def _reproducible(model: bytes) -> bytes:
     parsed = sentencepiece_model_pb2.ModelProto.FromString(model)  # type: ignore[attr-defined]
+    # The temporary file's name would make equal models differ.
     parsed.trainer_spec.ClearField("seed_sentencepieces_file")
+    # Sums of these are exact in SentencePiece's float32 and in the exported tokenizer's float64. Otherwise
+    # rounding would choose between equally probable cuts, such as 0|000 and 000|0, differently in each.
+    for piece in parsed.pieces:
+        piece.score = round(piece.score * 256) / 256
     return parsed.SerializeToString()
 
 
