@@ -185,6 +185,18 @@ def test_unusable_checkpoints_are_refused_with_the_cause(tmp_path):
             load_encoder(str(tmp_path))
 
 
+def test_a_cached_model_loads_with_no_network(tmp_path, monkeypatch):
+    cached = tmp_path / "models--someone--small"
+    save(cached / "snapshots" / ("0" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("0" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert load_encoder("someone/small").has_mlm_head
+    with pytest.raises(XlmindicError, match="no folder here"):
+        load_encoder("someone/else")
+
+
 def test_a_scheme_goes_in_front_of_the_tokenizer_and_is_stored_with_it(tmp_path):
     save(tmp_path)
     tokenizer = load_tokenizer(str(tmp_path), ["iso15919"])

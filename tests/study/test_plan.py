@@ -35,6 +35,14 @@ def test_a_small_study_compiles_for_a_v3(command, finished_study):
         assert own["passes"] == pytest.approx(trained[code]["passes"], rel=0.05)
 
 
+def test_a_step_that_does_not_fit_gets_a_setting_that_does(command, finished_study):
+    keys = ("batch_size=2048", "sequence_length=4096")
+    result = plan(command, finished_study, *(f"--set=pretrain.{key}" for key in keys))
+    assert not result["fits"]
+    assert result["gib_per_core"] > result["capacity_gib"] > result["remedy_gib_per_core"]
+    assert list(result["remedy"]) == ["microbatches"]
+
+
 def test_an_unknown_tpu_is_refused(command, finished_study):
     result = command("plan", "study.toml", "--tpu", "v3-9", cwd=finished_study)
     assert result.returncode == 1

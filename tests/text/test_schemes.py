@@ -205,7 +205,7 @@ def test_unknown_schemes_and_versions_are_refused(monkeypatch):
         with pytest.raises(XlmindicError, match=message):
             Pipeline.from_record(Pipeline().record() | {"schemes": [{"name": scheme, "version": 99}]})
     monkeypatch.setattr(importlib.metadata, "version", lambda name: importlib.import_module("not_installed"))
-    with pytest.raises(XlmindicError, match=r"pip install 'xlmindic\[aksharamukha\]'"):
+    with pytest.raises(XlmindicError, match=r"pip install '\.\[aksharamukha\]'"):
         Pipeline(["aksharamukha"])
 
 

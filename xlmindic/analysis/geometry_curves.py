@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -108,7 +109,7 @@ def ranking(models: Sequence[Geometry]) -> Figure:
         for index, model in enumerate(models):
             means = [equality.with_the_rest(model, metric, equality.peak(model), code) for code in codes]
             rows = np.arange(len(codes)) + 0.6 * ((index + 0.5) / len(models) - 0.5)
-            style = series(index) | {"linestyle": "none"}
+            style: dict[str, Any] = series(index) | {"linestyle": "none"}
             low, high = np.array([mean.interval() for mean in means]).T
             panel.hlines(rows, low, high, colors=style["color"], linewidth=1)
             panel.plot([mean.value for mean in means], rows, markersize=4, **style)

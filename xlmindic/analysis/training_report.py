@@ -87,7 +87,7 @@ def _loss_figure(histories: Sequence[History]) -> matplotlib.figure.Figure:
     training.set(title="Training", ylabel="loss")
     training.xaxis.set_major_formatter(EngFormatter(sep=""))
     training.set_xlim(left=0)
-    lines = {line.get_label(): line for axis in axes for line in axis.lines if line.get_label() in arms}
+    lines = {str(line.get_label()): line for axis in axes for line in axis.lines if line.get_label() in arms}
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=min(len(arms), 5))
     figure.supxlabel("step", fontsize="medium")
     return figure

@@ -96,6 +96,6 @@ def _scalar(hint: type, value: Any, key: str) -> Any:
         return float(value)
     if hint is int and type(value) is float and value.is_integer():
         return int(value)
-    if type(value) is not hint or (hint is float and not math.isfinite(value)):
+    if type(value) is not hint or (isinstance(value, float) and not math.isfinite(value)):
         raise XlmindicError(f"{key} must be {_WORDS[hint]}, not {value!r}.")
     return value

@@ -1,5 +1,6 @@
 """Find a transformers checkpoint, in a folder or on the Hub, and read its tensors."""
 
+import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -21,15 +22,26 @@ def find_file(source: str, name: str) -> Path | None:
     if Path(source).is_dir():
         return path if (path := Path(source, name)).is_file() else None
     try:
-        return Path(huggingface_hub.hf_hub_download(source, name))
-    except huggingface_hub.errors.RemoteEntryNotFoundError:
-        return None
+        return Path(huggingface_hub.hf_hub_download(source, name)) if name in _hub_files(source) else None
     except Exception as error:  # the client raises its own errors and those of its HTTP library
         reason = str(error).strip().splitlines()[0]
         raise XlmindicError(
-            f"'{source}' is no folder here, and the Hub did not give its {name}: {reason} "
+            f"'{source}' is no folder here, and the Hub did not give it: {reason} "
             "Check the name and the network; a private or gated model needs `hf auth login`."
         ) from None
+
+
+@functools.cache
+def _hub_files(repository: str) -> frozenset[str]:
+    """A mirror's answer for a missing file looks like a failure, so the listing says what is there."""
+    try:
+        return frozenset(huggingface_hub.list_repo_files(repository))
+    except Exception:
+        # With no network, a model that was fetched before is still in the cache.
+        cached = huggingface_hub.try_to_load_from_cache(repository, "config.json")
+        if not isinstance(cached, str):
+            raise
+        return frozenset(path.name for path in Path(cached).parent.iterdir())
 
 
 def read_json(path: Path) -> dict[str, Any]:

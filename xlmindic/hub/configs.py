@@ -42,7 +42,7 @@ CLASS_PREFIX = {
 
 
 def from_transformers(saved: Mapping[str, Any], source: str) -> EncoderConfig:
-    family = saved.get("model_type")
+    family = str(saved.get("model_type"))
     if family not in get_args(Family):
         raise XlmindicError(
             f"{source} has the architecture '{family}'. "

@@ -9,13 +9,12 @@ from typing import Any
 import jax
 
 from xlmindic import progress
-from xlmindic.errors import XlmindicError
 from xlmindic.parallel.mesh import make_mesh
 from xlmindic.train.cost import count_parameters
 from xlmindic.train.program import Program
 
 _GIB = 2**30
-_USED = re.compile(r"Used ([\d.]+)([MGT]) of ([\d.]+)[MGT] hbm|Allocation \(size=(\d+)\)")
+_NEEDED = re.compile(r"(?:Used |temporaries \()([\d.]+)([MGT])|Allocation \(size=(\d+)\)")
 _SPARE = 0.9  # a remedy aims below the limit, so that the first one tried usually fits
 
 
@@ -48,9 +47,10 @@ def compile_step(program: Program, capacity: float) -> Fit:
 
 
 def _needed(message: str, capacity: float) -> float:
-    if not (match := _USED.search(message)):
-        raise XlmindicError(f"The TPU compiler ran out of a resource: {message.splitlines()[0]}")
-    gib = int(match[4]) / _GIB if match[4] else float(match[1]) * 1024.0 ** "MGT".index(match[2]) / 1024
+    """The wording differs between compilers. Whatever it is, the step needs more than there is."""
+    if not (match := _NEEDED.search(message)):
+        return capacity
+    gib = int(match[3]) / _GIB if match[3] else float(match[1]) * 1024.0 ** "MGT".index(match[2]) / 1024
     return max(gib, capacity)
 
 
