@@ -38,7 +38,7 @@ def save(folder, family="bert", auto="AutoModelForMaskedLM", shard="1GB", **chan
         zip(("pad", "unk", "cls", "sep", "mask"), ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"), strict=True)
     )
     backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(unk_token="[UNK]"))
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
     pieces = [*special.values(), *sorted(set("".join(TEXTS)) - {" "}), "##a", "bhārata"]
     backend.model = tokenizers.models.WordPiece(
         {piece: n for n, piece in enumerate(pieces)}, unk_token="[UNK]"

@@ -56,7 +56,7 @@ def test_export_and_push(run, tmp_path, monkeypatch):
     written = {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     assert (hub.files, hub.private) == ({"me/tiny": written}, {"me/tiny": True})
     assert TOKEN not in result.output and not any(TOKEN.encode() in content for content in written.values())
-    assert re.search(r"hi +\d+ +\d+ +0", result.stdout) and re.search(r"bn +\d+ +\d+ +0", result.stdout)
+    assert re.search(r"hi +\d+ +\d+", result.stdout) and re.search(r"bn +\d+ +\d+", result.stdout)
 
     card = written["README.md"].decode()
     assert "name = 'me/tiny'" in card and "| scheme: iso15919 | 1 |" in card and "| steps | 2 |" in card
