@@ -40,10 +40,16 @@ def compile_step(program: Program, capacity: float) -> Fit:
     memory: Any = compiled.memory_analysis()
     state = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     gib = (state + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes) / _GIB
-    estimates = re.findall(r'"estimated_cycles":"(\d+)"', compiled.as_text() or "")
     # The compiler lists a loop's body once, so with microbatches its sum would mislead.
-    cycles = sum(map(int, estimates)) if settings.microbatches == 1 else None
-    return Fit(gib <= capacity, gib, cycles or None)
+    return Fit(gib <= capacity, gib, _cycles(compiled) if settings.microbatches == 1 else None)
+
+
+def _cycles(compiled: jax.stages.Compiled) -> int | None:
+    try:
+        text = compiled.as_text() or ""
+    except jax.errors.JaxRuntimeError:  # jaxlib cannot print every program that a newer libtpu makes
+        return None
+    return sum(map(int, re.findall(r'"estimated_cycles":"(\d+)"', text))) or None
 
 
 def _needed(message: str, capacity: float) -> float:
