@@ -6,9 +6,11 @@ the step; torch gets batches that are already masked. The two take turns, and th
 
 import argparse
 import json
+import multiprocessing
 import os
 import statistics
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
 
@@ -94,10 +96,7 @@ def torch_steps(program, compiled):
     return run
 
 
-def tokens_per_second(program, rounds, steps):
-    sides = {"xlmindic": our_steps(program), "torch": torch_steps(program, compiled=False)}
-    if ON_GPU:
-        sides["torch.compile"] = torch_steps(program, compiled=True)
+def tokens_per_second(program, sides, rounds, steps):
     seconds = {name: [] for name in sides}
     for run in sides.values():
         run(2)
@@ -110,18 +109,36 @@ def tokens_per_second(program, rounds, steps):
     return {name: tokens / statistics.median(times) for name, times in seconds.items()}
 
 
+def stock_torch(family, size, rounds, steps):
+    program = make_program(family, size)
+    return tokens_per_second(program, {"torch": torch_steps(program, compiled=False)}, rounds, steps)
+
+
+def measure(family, size, rounds, steps):
+    program = make_program(family, size)
+    sides = {"xlmindic": our_steps(program)}
+    if ON_GPU:
+        sides |= {"torch": torch_steps(program, compiled=False), "torch.compile": torch_steps(program, True)}
+        return tokens_per_second(program, sides, rounds, steps)
+    # Our malloc settings hold for the whole process, and help torch too. It is timed with and without them.
+    sides["torch, our malloc"] = torch_steps(program, compiled=False)
+    rates = tokens_per_second(program, sides, rounds, steps)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
+        return rates | fresh_process.submit(stock_torch, family, size, rounds, steps).result()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=["small", "base"], default="small")
     parser.add_argument("--model", choices=["albert", "rembert"], help="both by default")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    keep_freed_memory()  # as `xlmindic study` does. It is for the whole process, so torch has it too
+    keep_freed_memory()  # as `xlmindic study` does
     if ON_GPU and not torch.cuda.is_available():
         parser.error("JAX has a GPU and torch has none. Install a CUDA build of torch.")
-    steps = 20 if ON_GPU else 5 if arguments.size == "small" else 1
+    steps = 20 if ON_GPU else 3 if arguments.size == "small" else 1
     rates = {
-        family: tokens_per_second(make_program(family, arguments.size), arguments.rounds, steps)
+        family: measure(family, arguments.size, arguments.rounds, steps)
         for family in ([arguments.model] if arguments.model else ["albert", "rembert"])
     }
     ratios = {
@@ -138,7 +155,8 @@ def main():
         ],
     )
     summary = {"size": arguments.size, "device": device, "tokens_per_second": rates, "ratios": ratios}
-    print(json.dumps({"ratio": min(ratios.values()), **summary}))
+    to_stock = min(rate["xlmindic"] / rate["torch"] for rate in rates.values())
+    print(json.dumps({"ratio": min(ratios.values()), "ratio_to_stock_torch": to_stock, **summary}))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ every window fits, and every token is in exactly one row.
 import bisect
 import functools
 import itertools
+import mmap
 import resource
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +52,8 @@ def _mappable_shards() -> int:
 @functools.lru_cache(maxsize=_mappable_shards())
 def _mapped(shard: Shard) -> tuple[np.ndarray, memoryview]:
     tokens, ends = shard.load()
+    # A row reads a kilobyte from anywhere. Without this, the system reads megabytes round it.
+    tokens.base.madvise(mmap.MADV_RANDOM)  # type: ignore[union-attr]
     # Both are several times quicker to index than a np.memmap.
     return np.asarray(tokens), np.asarray(ends).data
 

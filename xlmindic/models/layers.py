@@ -92,18 +92,24 @@ class Attention(nnx.Module):
         self.config = config
 
     def __call__(self, x: jax.Array, documents: jax.Array, key: jax.Array | None) -> jax.Array:
-        queries, keys, values = (self._by_head(dense, x) for dense in (self.query, self.key, self.value))
+        """`x` is [batch, length, hidden] or [batch × length, hidden]."""
+        queries, keys, values = (
+            self._by_head(dense, x, documents) for dense in (self.query, self.key, self.value)
+        )
         scores = jnp.einsum("bqhd,bkhd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
         other_text = jnp.where(documents[:, None, :, None] == documents[:, None, None, :], 0, -1e30)
         odds = _odds(scores + other_text.astype(scores.dtype))
         # Dividing after the product with the values saves several passes over [length, length] arrays.
         mixed = jnp.einsum("bhqk,bkhd->bhqd", dropout(odds, self.config.attention_dropout, key), values)
         mixed = (mixed / odds.sum(-1, keepdims=True, dtype=jnp.float32)).astype(x.dtype)
+        if x.ndim == 2:
+            return self.output(mixed.swapaxes(1, 2).reshape(x.shape))
         kernel = self.output.kernel[...].astype(x.dtype).reshape(self.config.heads, -1, x.shape[-1])
         return jnp.einsum("bhqd,hde->bqe", mixed, kernel) + self.output.bias[...].astype(x.dtype)
 
-    def _by_head(self, dense: Dense, x: jax.Array) -> jax.Array:
-        """Reshaping the kernel, and not its output, spares a TPU a copy of each activation."""
+    def _by_head(self, dense: Dense, x: jax.Array, documents: jax.Array) -> jax.Array:
+        if x.ndim == 2:
+            return dense(x).reshape(*documents.shape, self.config.heads, -1)
         kernel = dense.kernel[...].astype(x.dtype).reshape(x.shape[-1], self.config.heads, -1)
         return jnp.einsum("bqe,ehd->bqhd", x, kernel) + dense.bias[...].astype(x.dtype).reshape(
             kernel.shape[1:]
@@ -132,11 +138,14 @@ class Layer(nnx.Module):
 
     def __call__(self, x: jax.Array, documents: jax.Array, key: jax.Array | None) -> jax.Array:
         weights_key, attention_key, output_key = split_key(key, 3)
-        rate = self.config.dropout
+        rate, shape = self.config.dropout, x.shape
+        # A CPU, which computes in float32, is fastest on plain matrices. A TPU would copy `x` to reshape it.
+        x = x.reshape(-1, shape[-1]) if x.dtype == jnp.float32 else x
         x = self.attention_norm(x + dropout(self.attention(x, documents, weights_key), rate, attention_key))
         update = self.contract(activate(self.config.activation, self.expand(x)))
         # ALBERT has no dropout after its feed-forward block.
-        return self.output_norm(x + dropout(update, rate * (self.config.family != "albert"), output_key))
+        update = dropout(update, rate * (self.config.family != "albert"), output_key)
+        return self.output_norm(x + update).reshape(shape)
 
 
 class Encoder(nnx.Module):
