@@ -27,6 +27,13 @@ _COMPRESSION = 4
 
 
 @dataclass(frozen=True)
+class _Size:
+    text: float  # decides the language's share
+    tokens: int
+    documents: int = 0
+
+
+@dataclass(frozen=True)
 class LanguagePlan:
     share: float
     tokens_seen: int
@@ -86,17 +93,11 @@ def _plan(
     seconds = flops / (utilisation * (peak_flops(tpu.devices[0]) or np.nan) * len(tpu.devices))
     rows = settings.steps * settings.batch_size
     sizes, sizes_from = _corpus_sizes(name, arm, run)
-    shares = (
-        language_shares({code: size for code, (size, _) in sizes.items()}, settings.temperature)
-        if sizes
-        else {}
-    )
-    seen = {code: round(share * rows * program.layout.stride) for code, share in shares.items()}
     # Weights and Adam's two moments, for each checkpoint kept and one being written; then the final weights.
     kept = (
         settings.keep_checkpoints + 1 + (settings.steps // settings.keep_every if settings.keep_every else 0)
     )
-    stored = sum(tokens for _, tokens in sizes.values()) * token_type(program.model.vocab_size).itemsize
+    stored = sum(size.tokens for size in sizes.values()) * token_type(program.model.vocab_size).itemsize
     return Plan(
         arm=name,
         tpu=tpu.name,
@@ -115,23 +116,34 @@ def _plan(
         hours=seconds * settings.steps / 3600,
         checkpoints_gib=arm.pretrain_seeds * parameters * (12 * kept + 4) / 2**30,
         shards_gib=stored / 2**30 if sizes else None,
-        languages={
-            code: LanguagePlan(shares[code], seen[code], tokens, seen[code] / tokens)
-            for code, (_, tokens) in sizes.items()
-        },
+        languages=_languages(sizes, program) if sizes else {},
         sizes_from=sizes_from,
     )
 
 
-def _corpus_sizes(name: str, arm: Arm, run: RunFolder) -> tuple[dict[str, tuple[float, int]], str]:
-    """For each language, the size that decides its share, and its tokens; then where they come from."""
+def _languages(sizes: dict[str, _Size], program: Program) -> dict[str, LanguagePlan]:
+    settings, layout, plans = program.settings, program.layout, {}
+    shares = language_shares({code: size.text for code, size in sizes.items()}, settings.temperature)
+    for code, size in sizes.items():
+        places = shares[code] * settings.steps * settings.batch_size * layout.stride
+        passes = places / (size.tokens + layout.gap * size.documents)  # special tokens take room too
+        plans[code] = LanguagePlan(shares[code], round(passes * size.tokens), size.tokens, passes)
+    return plans
+
+
+def _corpus_sizes(name: str, arm: Arm, run: RunFolder) -> tuple[dict[str, _Size], str]:
+    """And where they come from."""
     folder = run.path / run.arm(name).read()["shards"] if run.arm(name).exists() else None
     if folder and (folder / MANIFEST).exists():
         corpus = TokenCorpus.open(folder)
         if sorted(corpus.languages) == sorted(arm.languages):
             shards = {code: corpus.shards(code, "train") for code in corpus.languages}
             return {
-                code: (sum(shard.n_characters for shard in own), sum(shard.n_tokens for shard in own))
+                code: _Size(
+                    sum(shard.n_characters for shard in own),
+                    sum(shard.n_tokens for shard in own),
+                    sum(shard.n_documents for shard in own),
+                )
                 for code, own in shards.items()
             }, f"the shards last built in {run.path}"
     try:
@@ -141,7 +153,7 @@ def _corpus_sizes(name: str, arm: Arm, run: RunFolder) -> tuple[dict[str, tuple[
     basis = (
         f"an estimate from file sizes, at {_COMPRESSION}× compression and {_BYTES_PER_TOKEN} bytes a token"
     )
-    return {code: (size, max(round(size / _BYTES_PER_TOKEN), 1)) for code, size in sizes.items()}, basis
+    return {code: _Size(size, max(round(size / _BYTES_PER_TOKEN), 1)) for code, size in sizes.items()}, basis
 
 
 def _text_bytes(arm: Arm, code: str) -> float:
