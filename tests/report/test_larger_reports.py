@@ -18,7 +18,7 @@ from xlmindic.report.comparison import Findings, comparison_sections
 from xlmindic.report.geometry import audit_summary, geometry_sections, write_audit
 from xlmindic.report.page import Figure, Section, Table, write_page
 from xlmindic.report.text import fertility_blocks, fertility_summary
-from xlmindic.report.training import History, training_blocks
+from xlmindic.report.training import History, final_losses, training_blocks
 from xlmindic.stats.comparison import compare
 from xlmindic.stats.scores import read_sheets
 from xlmindic.tokenizer.fertility import LanguageQuality, TokenizerQuality
@@ -184,3 +184,13 @@ def test_many_tasks_arms_models_layers_and_languages_are_bounded_too():
         "Of the 200 languages, 23"
         in assert_bounded([*fertility_blocks({"one": quality}, ""), *training])["loss"]
     )
+
+
+def test_final_losses_have_a_column_for_each_arm_however_many_models_it_has():
+    def model(arm, seed, loss, step=5):
+        return History(arm, seed, [{"step": step, "held_out": {"hi": {"mask_loss": loss}}}], {"hi": 6.5}, 5)
+
+    whole = [model("whole", seed, loss) for seed, loss in enumerate([4.2, 4.0, 4.1])]
+    table = final_losses([*whole, model("cut", 0, 5.0), model("cut", 1, 9.0, step=4)])
+    assert table.columns == ["language", "whole", "cut"]
+    assert table.rows == [["hi", "4.00 to 4.20 (6.50)", "5.00 (6.50), 1 of 2 models"]]

@@ -10,6 +10,7 @@ from xlmindic.core.languages import find_language
 from xlmindic.core.words import some_of
 from xlmindic.report.figures import MOST_SERIES, arm_looks, legend, only_first, panels, spread
 from xlmindic.report.page import Block, Figure, Paragraph, Table
+from xlmindic.stats.scores import group_by
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -72,16 +73,22 @@ def _by_progress(histories: Sequence[History]) -> list[str]:
 
 def final_losses(histories: Sequence[History]) -> Table:
     codes = sorted({code for history in histories for code in history.entropies})
+    arms = group_by(histories, lambda history: history.arm)
 
-    def cell(history: History, code: str) -> str:
-        loss = history.final_loss(code) if code in history.entropies else None
-        return "–" if loss is None else f"{loss:.2f} ({history.entropies[code]:.2f})"
+    def cell(models: Sequence[History], code: str) -> str:
+        ends = [model.final_loss(code) for model in models if code in model.entropies]
+        if not (losses := [loss for loss in ends if loss is not None]):
+            return "–"
+        lowest, highest = f"{min(losses):.2f}", f"{max(losses):.2f}"
+        shown = lowest if lowest == highest else f"{lowest} to {highest}"
+        lost = f", {len(losses)} of {len(models)} models" * (len(losses) < len(models))
+        return f"{shown} ({models[0].entropies[code]:.2f}){lost}"
 
-    several = any(history.seed for history in histories)
     return Table(
-        "Final held-out loss at [MASK] positions (and unigram entropy)",
-        ["language", *(f"{each.arm}/{each.seed}" if several else each.arm for each in histories)],
-        [[code, *(cell(history, code) for history in histories)] for code in codes],
+        "Final held-out loss at [MASK] positions (and unigram entropy)"
+        + ", from an arm's best model to its worst" * (len(arms) < len(histories)),
+        ["language", *arms],
+        [[code, *(cell(models, code) for models in arms.values())] for code in codes],
     )
 
 
