@@ -31,8 +31,8 @@ from xlmindic.tasks.load import load_task
 from xlmindic.tasks.presets import resolve_recipe
 
 HUB_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-SMALL = TaskConfig(languages=("hi",), seeds=9, epochs=6, learning_rate=1e-3, max_length=128)
-HUB = TaskConfig(languages=("hi",), seeds=9, epochs=1, learning_rate=1e-4, max_length=48)
+SMALL = TaskConfig(languages=("hi",), epochs=6, learning_rate=1e-3, max_length=128)
+HUB = TaskConfig(languages=("hi",), epochs=1, learning_rate=1e-4, max_length=48)
 
 
 def save_small_model(folder, texts):
@@ -142,12 +142,13 @@ def main():
         "--hub", nargs="?", const=HUB_ENCODER, metavar="MODEL", help=f"by default {HUB_ENCODER}"
     )
     parser.add_argument("--epochs", type=int)
+    parser.add_argument("--seeds", type=int, default=9)
     arguments = parser.parse_args()
     keep_freed_memory()  # as `xlmindic evaluate` does. It is for the whole process, so torch has it too
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = HUB if arguments.hub else SMALL
-    config = dataclasses.replace(config, epochs=arguments.epochs or config.epochs)
+    config = dataclasses.replace(config, epochs=arguments.epochs or config.epochs, seeds=arguments.seeds)
     task = load_task("sib200", config, None, arguments.data)
     with tempfile.TemporaryDirectory() as folder:
         if not arguments.hub:
