@@ -1,7 +1,7 @@
 """A fine-tuning sweep on SIB-200 Hindi, beside the same recipe in transformers + torch.
 
-    python scripts/bench_finetune.py --data DIR          nine seeds of a small model: time
-    python scripts/bench_finetune.py --data DIR --hub    nine seeds of a Hub encoder: accuracy
+    python scripts/bench_finetune.py --data DIR          a small model: time
+    python scripts/bench_finetune.py --data DIR --hub    a Hub encoder: accuracy
 
 DIR holds tasks/sib200; without it the task comes from the Hub. Both sides start from one checkpoint, and
 are timed from reading it to the last test score, tokenizing and compiling included. torch gets SDPA
@@ -142,7 +142,7 @@ def main():
         "--hub", nargs="?", const=HUB_ENCODER, metavar="MODEL", help=f"by default {HUB_ENCODER}"
     )
     parser.add_argument("--epochs", type=int)
-    parser.add_argument("--seeds", type=int, default=9)
+    parser.add_argument("--seeds", type=int, default=9, help="on each side; by default 9")
     arguments = parser.parse_args()
     keep_freed_memory()  # as `xlmindic evaluate` does. It is for the whole process, so torch has it too
     transformers.logging.set_verbosity_error()
