@@ -264,7 +264,9 @@ def test_a_sick_tpu_is_replaced(cloud, file, content):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.slow
-def test_a_signal_withdraws_a_request_but_leaves_a_study_running(cloud, number):
+def test_a_signal_withdraws_a_request_but_leaves_a_study_running(cloud, number, request):
+    before = signal.signal(number, signal.SIG_DFL)  # a launcher under nohup rightly ignores SIGHUP
+    request.addfinalizer(lambda: signal.signal(number, before))
     cloud.set("no-capacity")
     launcher = cloud.launch("run", "--delete", "--queued")
     cloud.wait(lambda: len(cloud.calls("list")) > 4)
