@@ -9,6 +9,7 @@ import argparse
 import itertools
 import json
 import lzma
+import math
 import os
 import random
 import re
@@ -16,11 +17,12 @@ import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import xlmindic
 from xlmindic.core.machine import keep_freed_memory
 from xlmindic.study.standalone import find_task
-from xlmindic.tasks.floors import ngram_floor
+from xlmindic.tasks import floors
 from xlmindic.text.pipeline import Pipeline
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -103,11 +105,13 @@ def write_tasks(downloads, folder):
     shutil.copytree(downloads / "UD_Marathi-UFAL", folder / "upos/mr")
 
 
-def print_floor_as_published(folder):
-    """The made questions may suit the floor less than the model, so it also learns without them."""
-    task = find_task(str(folder / "xquad_as_published"), BOTH, None)
-    for score in ngram_floor(task, Pipeline(), folder / "out", "ngrams"):
-        print(f"{task.name}: the n-gram floor's {score.metric} is {100 * score.value:.1f}")
+def print_fullest_floors(folder):
+    """The floor's size limit hides examples that the model saw, and made questions might not suit it."""
+    with mock.patch.multiple(floors, _MOST_CHARACTERS=math.inf, _MOST_WORK=math.inf):
+        for name in ("xquad", "xquad_as_published"):
+            task = find_task(str(folder / name), BOTH, None)
+            for score in floors.ngram_floor(task, Pipeline(), folder / "unlimited", "ngrams"):
+                print(f"{name}: the floor's {score.metric} from every example is {100 * score.value:.1f}")
 
 
 def main():
@@ -124,7 +128,7 @@ def main():
             settings = SETTINGS[name] | {"seeds": arguments.seeds}
             xlmindic.evaluate(MODEL, folder / name, out=folder / "out", show=True, **settings)
             if name == "xquad":
-                print_floor_as_published(folder)
+                print_fullest_floors(folder)
 
 
 if __name__ == "__main__":
