@@ -63,8 +63,9 @@ def sentences(context):
 
 def among_sentences(context, question, start, end, draw):
     """The answer's sentence and up to two others of its paragraph, in their order."""
-    own = [span for span in sentences(context) if span[0] < end and start < span[1]]
-    others = [span for span in sentences(context) if span not in own]
+    spans = sentences(context)
+    own = [span for span in spans if span[0] < end and start < span[1]]
+    others = [span for span in spans if span not in own]
     kept = sorted(own + draw.sample(others, min(len(others), 2)))
     shift = sum(stop - first for first, stop in kept if stop <= own[0][0]) - own[0][0]
     answers = [{"text": context[start:end], "answer_start": start + shift}]

@@ -1,6 +1,6 @@
 """docs/tpu.md, followed from the plan to the report. The rehearsal makes its own checks.
 
-Its faults take too long for this suite. The launcher's, checkpoints' and leases' tests have them one by one.
+Its faults take too long for this suite. Other tests have them one by one, though not end to end.
 """
 
 import os
