@@ -1,10 +1,18 @@
 #!/usr/bin/env bash
 # Make .venv and install xlmindic into it: scripts/setup.sh [test]. Quick when there is nothing to do.
 # `scripts/setup.sh pinned` makes .venv-pinned for the tests, with the Python and the versions that a TPU gets.
+# `scripts/setup.sh gpu-compiler` adds XLA's compiler for GPUs, for the tests alone.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 extra=${1:-} venv=.venv wanted="3.11 or later" is_wanted='>= (3, 11)' inputs=(pyproject.toml) pins=()
-if [[ $extra == pinned ]]; then
+if [[ $extra == gpu-compiler ]]; then
+  scripts/setup.sh test
+  # Apart from the other packages, so that only its tests load it, and without the libraries that a GPU needs.
+  jax=$("$venv/bin/python" -c "from importlib.metadata import version; print(version('jax'))")
+  [[ -d $venv/gpu-compiler/jax_cuda12_plugin-$jax.dist-info ]] && exit 0
+  rm -rf "$venv/gpu-compiler"
+  exec "$venv/bin/pip" install -q --target "$venv/gpu-compiler" "jax-cuda12-plugin==$jax" nvidia-cuda-nvcc-cu12
+elif [[ $extra == pinned ]]; then
   extra=test,gcs venv=.venv-pinned wanted=3.12 is_wanted='== (3, 12)'
   inputs+=(configs/constraints.txt) pins=(--constraint configs/constraints.txt)
 fi

@@ -12,7 +12,7 @@ from pathlib import Path
 from tpu_cloud import GcloudError, LaunchError, Tpu
 
 _FREE_DISK = 75 * 2**30  # of 100 GiB, after the system and .venv
-# Of one worker, by type or else by generation, as in xlmindic/pretrain/cost.py.
+# Of one worker, by type or else by generation, as in xlmindic/pretrain/absent_devices.py.
 _MEMORY_GB = {"v3": 340, "v4": 407, "v5p": 448, "v5litepod": 192, "v6e": 720}
 _MEMORY_GB |= {"v5litepod-1": 48, "v5litepod-8": 384, "v6e-1": 176, "v6e-8": 1440}
 

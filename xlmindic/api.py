@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
@@ -18,6 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from xlmindic.config.schema import apply_overrides, build, check_limits, read_toml
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, csv_text, local_path, unquote_cell
+from xlmindic.core.machine import keep_freed_memory, use_compilation_cache
 from xlmindic.text.back import to_script
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from upath import UPath
 
+    from xlmindic.models.pretrained import Pretrained
     from xlmindic.report.page import Block
     from xlmindic.study.models import Loaded
 
@@ -85,7 +88,7 @@ class Model:
         from xlmindic.models.encode import encode
 
         self._check(listed := _listed(texts))
-        vectors = encode(self._loaded.encoder, listed, layer, pooling)
+        vectors = encode(self._on_devices, listed, layer, pooling)
         return vectors[0] if isinstance(texts, str) else vectors
 
     def fill_mask(self, text: str, top_k: int = 5) -> list[Any]:
@@ -98,13 +101,19 @@ class Model:
 
         tokenizer = self._loaded.encoder.tokenizer
         self._check(str(text).split(tokenizer.pieces[tokenizer.special.mask]))
-        return in_script_of(text, fill_mask(self._loaded.encoder, text, top_k), tokenizer)
+        return in_script_of(text, fill_mask(self._on_devices, text, top_k), tokenizer)
 
     def predict(self, inputs: str | Iterable[Any]) -> Any:
         """A fine-tuned model's label, tags, chosen option or answer for each input, or for one string."""
         self._check(listed := _listed(inputs))
         answers = self._loaded.predict(listed)
         return answers[0] if isinstance(inputs, str) else answers
+
+    @functools.cached_property
+    def _on_devices(self) -> Pretrained:
+        from xlmindic.models.encode import on_devices
+
+        return on_devices(self._loaded.encoder)
 
     def _check(self, inputs: list[Any]) -> None:
         """Warns of each thing that the tokenizer loses, at the first call that shows it."""
@@ -194,6 +203,7 @@ def run_study(
     from xlmindic.study.jobs import local
     from xlmindic.study.jobs.job import Request
 
+    keep_freed_memory()
     if sum(each is not None for each in (seed, jobs, slurm)) > 1:
         raise XlmindicError("--seed, --jobs and --slurm are three ways to split a study. Choose one.")
     digest, overrides = None, _names(overrides)
@@ -218,7 +228,6 @@ def run_study(
     with (
         contextlib.nullcontext() if jobs is None else local.Machine(local.share_out_machine(jobs)) as machine
     ):
-        from xlmindic.core.machine import use_compilation_cache
         from xlmindic.study.jobs import launch
         from xlmindic.study.run import run_stages
 
@@ -258,6 +267,7 @@ def evaluate(
     from xlmindic.stats.scores import COLUMNS
     from xlmindic.study.standalone import evaluate_tasks, find_task
 
+    keep_freed_memory()
     tasks = [find_task(source, _plain(settings), _name(data)) for source in _names(task)]
     encoder = _loaded(model, scheme).encoder
     scores = []
@@ -335,6 +345,7 @@ def _audit(
     from xlmindic.study.models import load_measurable
     from xlmindic.study.standalone import audit_models
 
+    keep_freed_memory()
     by_source = {
         each._loaded.source if isinstance(each, Model) else str(each): each for each in _listed(models)
     }

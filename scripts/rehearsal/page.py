@@ -37,7 +37,6 @@ _SIZES_IF_SET = {
     "model.output_embedding_size": 32,
     "model.attention": "[local]",
     "model.window": 4,
-    "pretrain.microbatches": 2,
     "pretrain.decay_steps": 20,
     "pretrain.phases": "[{after_step=35, mask_rate=0.15, temperature=2}]",
 }
@@ -51,6 +50,8 @@ class Page:
         for key, size in _SIZES_IF_SET.items():
             table, _, name = key.partition(".")
             sizes |= {key: size} if name in self.study[table] else {}
+        if self.study["pretrain"].get("remat"):  # at full size, such a step would be split too
+            sizes["pretrain.microbatches"] = 2
         sizes |= {
             f"tasks.{task}.{key}": size for task in self.study["tasks"] for key, size in _TASK_SIZES.items()
         }

@@ -11,9 +11,8 @@ from xlmindic.config.study import build_study
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.config import Compute
 from xlmindic.models.encode import frame
-from xlmindic.models.families import encoder_config, model_skeleton
+from xlmindic.models.families import count_parameters, encoder_config, model_skeleton
 from xlmindic.models.packing import Inputs
-from xlmindic.pretrain.cost import count_parameters
 
 
 def paper_model(name):

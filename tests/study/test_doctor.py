@@ -11,10 +11,11 @@ from typer.testing import CliRunner
 from xlmindic import metrics
 from xlmindic.cli.main import app
 from xlmindic.core.errors import XlmindicError
+from xlmindic.models.config import Kernel
 from xlmindic.pretrain.checkpoints import Checkpoints
 from xlmindic.study import doctor
 
-CHECKS = ["devices", "step", "speed", "checkpoint", "geometry"]
+CHECKS = ["devices", "attention", "step", "speed", "checkpoint", "geometry"]
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def test_a_sound_machine_passes_in_bfloat16_and_out_is_left_as_it_was(patient, m
     assert [(check["name"], check["status"]) for check in found["checks"]] == [(n, "ok") for n in CHECKS]
     assert (result.exit_code, found["ok"], found["precision"]) == (0, True, "bfloat16")
     assert "8 × cpu on 1 host, fsdp = 2" in found["checks"][0]["detail"]
-    assert found["tokens_per_second"] > 0
+    assert found["tokens_per_second"] > 0 and found["attention"] == "xla"
     assert found["versions"]["jax"] == jax.__version__
     assert sorted(tmp_path.rglob("*")) == before
 
@@ -95,12 +96,19 @@ def test_an_accelerator_that_jax_does_not_see_fails(patient, monkeypatch):
         patient.devices()
 
 
+def test_a_kernel_that_does_not_run_fails_and_is_not_said_to_have_run(patient, monkeypatch):
+    monkeypatch.setattr(doctor, "kernel_for", lambda *_, **__: Kernel("splash"))
+    with pytest.raises(XlmindicError, match="xla, as splash attention does not run"):
+        patient.attention()
+    assert patient.found.attention == "xla"
+
+
 def test_a_check_that_raises_is_a_failed_row_and_the_rest_still_run(monkeypatch):
     def step(self):
         raise RuntimeError("chip\nfell off")
 
     monkeypatch.setattr(doctor._Doctor, "step", step)
-    for name in CHECKS[2:]:
+    for name in CHECKS[3:]:
         monkeypatch.setattr(doctor._Doctor, name, lambda self: "fine")
     result = CliRunner().invoke(app, ["doctor"])
     assert "| failed: RuntimeError: chip fell off |" in result.stdout

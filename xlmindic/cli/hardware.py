@@ -1,4 +1,4 @@
-"""The commands that ask whether a machine will do: `plan` of a TPU yet to come, `doctor` of this one."""
+"""The commands that ask whether a machine will do: `plan` of one yet to come, `doctor` of this one."""
 
 import dataclasses
 import json
@@ -23,7 +23,10 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def plan(
     file: StudyFile,
-    tpu: Annotated[str, option("TYPE", "Such as v3-8, v4-32, v5e-8 or v5p-8.")] = "v3-8",
+    tpu: Annotated[str | None, option("TYPE", "Such as v3-8, the default, or v4-32, v5e-1 or v5p-8.")] = None,
+    gpu: Annotated[
+        str | None, option("TYPE[:N]", "h100, a100-40gb, a100-80gb, l4 or t4, and how many, as in h100:8.")
+    ] = None,
     arm: OnlyArm = None,
     out: Annotated[str | None, option("DIR", "The run folder, whose shards give exact token counts.")] = None,
     overrides: Overrides = None,
@@ -32,31 +35,39 @@ def plan(
     ] = 0.4,
     as_json: AsJson = False,
 ) -> None:
-    """Compile the real training step for a TPU that is not there, and say what the run will need."""
+    """Compile the real training step for a TPU or GPU that is not there, and say what the run will need."""
+    if tpu and gpu:
+        raise XlmindicError("--tpu and --gpu each name the machine to plan for. Keep one.")
     study = build_study(apply_overrides(read_toml(file), overrides or ()), file)
 
+    from xlmindic.pretrain.absent_devices import absent_gpu, absent_tpu
     from xlmindic.study.plan import plan_study, summary
 
-    plans = plan_study(study, tpu, RunFolder(out or f"runs/{study.name}"), arm, utilisation)
+    target = absent_gpu(gpu) if gpu else absent_tpu(tpu or "v3-8")
+    plans = plan_study(study, target, RunFolder(out or f"runs/{study.name}"), arm, utilisation)
     if as_json:
         print(json.dumps(summary(plans)))
         return
     rows = [_describe(each) for each in plans]
     print_table(
-        f"{study.name} on {plans[0].tpu}, {plans[0].devices} devices",
+        f"{study.name} on {target.name}, {len(target.devices)} device(s)",
         ["", *(each.arm for each in plans)],
         [[key, *(row[key] for row in rows)] for key in rows[0]],
     )
     for each in plans:
         _print_languages(each)
     for each in plans:
-        print(_answer(each), *_room_for_shards(each))
+        unfused = [f"Its attention is not fused, as {each.why_unfused}."] if each.why_unfused else []
+        print(_answer(each), *unfused, *_room_for_shards(each))
 
 
 def _describe(plan: "Plan") -> dict[str, str]:
     return {
         "parameters": f"{plan.parameters:,}",
-        f"GiB a core, of {plan.capacity_gib}": f"{plan.gib_per_core:.2f}" + ("" if plan.fits else " or more"),
+        "attention": ", ".join(dict.fromkeys(plan.attention.values())),
+        "microbatches": str(plan.microbatches),
+        f"GiB a device, of {plan.capacity_gib}": f"{plan.gib_per_core:.2f}"
+        + ("" if plan.fits else " or more"),
         "TFLOP a step": f"{plan.flops_per_step / 1e12:,.3g}",
         "tokens": f"{plan.tokens:,}",
         f"estimated seconds a step, at {plan.utilisation:.0%} of peak": f"{plan.seconds_per_step:.3g}",
@@ -86,11 +97,11 @@ def _answer(plan: "Plan") -> str:
             f"{plan.arm} does not fit, even one row at a time. Shrink the model or pretrain.sequence_length."
         )
     flags = " ".join(f"--set pretrain.{key}={json.dumps(value)}" for key, value in plan.remedy.items())
-    return f"{plan.arm} does not fit. It does, in {plan.remedy_gib_per_core:.2f} GiB a core, with {flags}"
+    return f"{plan.arm} does not fit. It does, in {plan.remedy_gib_per_core:.2f} GiB a device, with {flags}"
 
 
 def _room_for_shards(plan: "Plan") -> list[str]:
-    if (beyond := (plan.shards_gib or 0) - plan.disk_gib) <= 0:
+    if not (plan.disk_gib and plan.memory_gib) or (beyond := (plan.shards_gib or 0) - plan.disk_gib) <= 0:
         return []
     if beyond <= plan.memory_gib:
         return [f"{beyond:,.0f} GiB of its shards will be in each host's memory, as the disk is too small."]
@@ -141,6 +152,7 @@ def _markdown(found: "Diagnosis") -> str:
         ("---", "---"),
         *((check.name, f"{check.status}: {check.detail}".replace("|", "\\|")) for check in found.checks),
         ("precision", found.precision or "unknown"),
+        ("attention", found.attention or "unknown"),
         ("tokens a second", f"{speed:,.0f}" if speed else "not measured"),
         ("utilisation", f"{share:.1%} of the bfloat16 peak" if share else "unknown"),
         *found.versions.items(),

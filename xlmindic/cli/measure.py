@@ -11,7 +11,6 @@ from xlmindic.config.schema import apply_overrides, build, read_toml
 from xlmindic.config.study import geometry_table
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, write_csv
-from xlmindic.core.machine import keep_freed_memory
 
 Languages = Annotated[str | None, option("A,B", "Only these languages.")]
 Rows = Annotated[int | None, typer.Option(min=1, max=10**18, metavar="N", help="Only the first N sentences.")]
@@ -60,7 +59,6 @@ def evaluate(
     table |= {key: _items(value) for key, value in lists.items() if value}
     table = apply_overrides(table, overrides or [])
     build(TaskConfig, table)  # so that no key passes for one of the function's own arguments
-    keep_freed_memory()
     api.evaluate(model, task, out=out, arm=arm, scheme=scheme or (), data=data, show=True, **table)
 
 

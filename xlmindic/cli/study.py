@@ -70,7 +70,6 @@ def study(
     slurm: Slurm = None,
 ) -> None:
     """Run a study, from raw text to a report. Run it again to resume."""
-    keep_freed_memory()
     if distributed or host:
         if jobs is not None or slurm:
             raise XlmindicError(
@@ -78,6 +77,7 @@ def study(
             )
         from xlmindic.core.hosts import join_hosts
 
+        keep_freed_memory()  # joining starts JAX's threads
         join_hosts(host)
     try:
         api.run_study(

@@ -84,7 +84,7 @@ class PretrainConfig:
 
     # These say how the run is carried out, and may change when it resumes.
     fsdp: Count = 1
-    microbatches: Count = 1
+    microbatches: Count | None = None  # by default, about the fewest with which a step fits
     remat: bool = False
     checkpoint_every: Count = 1000
     keep_checkpoints: Count = 2
@@ -99,7 +99,7 @@ class PretrainConfig:
     )  # fmt: skip
 
     def __post_init__(self) -> None:
-        if self.batch_size % self.microbatches:
+        if self.microbatches and self.batch_size % self.microbatches:
             raise XlmindicError(
                 f"microbatches = {self.microbatches} does not divide batch_size = {self.batch_size}. "
                 "Change one."

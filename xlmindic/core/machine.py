@@ -5,32 +5,17 @@ import ctypes
 import multiprocessing
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 from upath import UPath
 
+from xlmindic.core.accelerators import may_use_accelerator
 from xlmindic.core.files import cache_folder, local_path
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
-_DEVICES, _GPUS, _TPU_CHIPS = Path("/dev"), "nvidia[0-9]*", ("accel[0-9]*", "vfio/[0-9]*")
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-_cores_taken = 0
-
-
-def has_accelerator() -> bool:
-    return any(any(_DEVICES.glob(pattern)) for pattern in (_GPUS, *_TPU_CHIPS))
-
-
-def accelerators() -> tuple[str, list[str]]:
-    """Their kind, and the ids of those that this process may use. Asking JAX would make it hold them."""
-    if os.environ.get("JAX_PLATFORMS", "").lower() == "cpu":
-        return "cpu", []
-    if gpus := list(_DEVICES.glob(_GPUS)):
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(gpus)))))
-        return "gpu", [each for each in visible.split(",") if each not in ("", "-1")]
-    chips = [path for pattern in _TPU_CHIPS for path in _DEVICES.glob(pattern)]
-    visible = os.environ.get("TPU_VISIBLE_CHIPS", ",".join(map(str, range(len(chips)))))
-    return "tpu", list(filter(None, visible.split(",")))
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_cores_taken, _jobs_at_once = 0, 1
 
 
 def keep_freed_memory() -> None:
@@ -38,7 +23,7 @@ def keep_freed_memory() -> None:
 
     This works only before JAX starts its threads, and so cannot ask JAX whether there is an accelerator.
     """
-    if platform.libc_ver()[0] == "glibc" and not has_accelerator():
+    if platform.libc_ver()[0] == "glibc" and not may_use_accelerator():
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_MAX, 0)
         mallopt(_TRIM_THRESHOLD, 1 << 30)
@@ -75,10 +60,29 @@ def usable_cores() -> int:
     return _cores_taken or (1 if multiprocessing.parent_process() else len(own_cores()))
 
 
+def share_memory(jobs: int) -> None:
+    """For a worker, which is one of so many."""
+    global _jobs_at_once
+    _jobs_at_once = jobs
+
+
+def jobs_at_once() -> int:
+    return _jobs_at_once
+
+
 def memory_bytes() -> int:
-    """The machine's, or less in a container that has a limit."""
+    """The machine's, or less in a container or a cluster's job that has a limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in _MEMORY_LIMITS:
+    for path in _memory_limits():
         with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limits)
+
+
+def _memory_limits() -> Iterator[Path]:
+    """The files of this process's control groups, in versions 2 and 1, and of the groups around them."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controller, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        if file := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
+            yield from (_CGROUPS / controller / each / file for each in (group, *group.parents))

@@ -1,8 +1,10 @@
 """The shape of an encoder, and how it is computed."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import jax
+from jax.sharding import Mesh
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,32 @@ class EncoderConfig:
         "attention_dropout", "tied_decoder",
     )  # fmt: skip
 
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.heads
+
+    @property
+    def windows(self) -> tuple[int | None, ...]:
+        """The distinct windows of its layers. None is global attention."""
+        return (None,)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What computes attention."""
+
+    name: Literal["xla", "splash", "flash"] = "xla"
+    mesh: Mesh | None = None  # of several devices
+    row_axes: tuple[str, ...] = ()  # of the mesh, over which a batch's rows are split
+    interpret: bool = False  # to run a fused kernel on a CPU, slowly
+    reason: str | None = None  # why an accelerator gets none
+
+    def __str__(self) -> str:
+        return f"{self.name}, as {self.reason}" if self.reason else self.name
+
+
+XLA = Kernel()
+
 
 @dataclass(frozen=True)
 class Compute:
@@ -38,6 +66,7 @@ class Compute:
 
     dtype: str = "float32"
     remat: bool = False
+    kernel: Kernel = XLA
 
 
 def fastest_dtype(platform: str | None = None) -> str:

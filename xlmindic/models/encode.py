@@ -1,6 +1,7 @@
 """Inference with a trained encoder: a vector for each text, and the likeliest tokens under a mask."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from jax.sharding import Mesh
 from xlmindic.core import progress
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.mesh import batch_sharding, make_mesh, replicated
+from xlmindic.models.attention.choice import checked_kernel
 from xlmindic.models.config import Compute, EncoderConfig
 from xlmindic.models.families import model_skeleton
 from xlmindic.models.layers import call_part
@@ -20,7 +22,7 @@ from xlmindic.models.packing import Inputs, Shape, Text, fill, share_out
 from xlmindic.models.pretrained import Pretrained, Weights
 
 _BATCH_TOKENS = 1024  # on each device
-_SHORTEST_ROW = 64
+_SHORTEST_ROW, _ROW_FOR_SENTENCES = 32, 128
 _TRACKED_ABOVE = 1000  # texts
 
 
@@ -51,6 +53,12 @@ def encode(model: Pretrained, texts: Sequence[str], layer: int = -1, pooling: st
     return np.array(run(tracked=len(texts) > _TRACKED_ABOVE)[depths[layer]])
 
 
+def on_devices(model: Pretrained) -> Pretrained:
+    """The same model with its weights in place, for many calls that would each copy them there."""
+    place = functools.partial(jax.device_put, device=replicated(make_mesh(jax.local_devices())))
+    return dataclasses.replace(model, read_weights=lambda: place(model.weights))
+
+
 def frame(model: Pretrained, pieces: Sequence[list[int]]) -> list[np.ndarray]:
     """Each text's ids, cut to the model's length, with the special tokens."""
     room = model.config.max_length - 2
@@ -75,8 +83,10 @@ def pooled_states(
     """[texts, hidden] for each layer, left on the devices. `each_batch` sees the states before pooling."""
     mesh = make_mesh(jax.local_devices())
     weights = {name: array for name, array in model.weights.items() if name.startswith("encoder.")}
-    encoder = model_skeleton(model.config, Compute()).bind(jax.device_put(weights, replicated(mesh))).encoder
     shape, lengths = (len(framed), model.config.hidden_size), np.array(list(map(len, framed)))
+    kernel = checked_kernel(model.config, mesh, "float32", _power_of_two(int(lengths.max())), training=False)
+    skeleton = model_skeleton(model.config, Compute(kernel=kernel))
+    encoder = skeleton.bind(jax.device_put(weights, replicated(mesh))).encoder
     sums = {layer: jax.device_put(np.zeros(shape, np.float32), replicated(mesh)) for layer in layers}
     bar = progress.track(f"Encoding with {model.name}", len(framed), "sentences")
     with bar if tracked else contextlib.nullcontext(lambda _count: None) as advance:
@@ -95,15 +105,23 @@ def pooled_states(
         return jax.block_until_ready(sums)
 
 
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
 def packed_batches(
     framed: Sequence[np.ndarray], batch_tokens: int, devices: int
 ) -> Iterator[tuple[Inputs, Placed]]:
     """Rows are a power of two long, and each batch has the shortest that holds the longest text left."""
     # A small job gets a small batch, in steps that keep the shapes few.
-    tokens = min(batch_tokens, 1 << (sum(map(len, framed)) // devices).bit_length())
+    total = sum(map(len, framed))
+    tokens = min(batch_tokens, 1 << (total // devices).bit_length())
+    # A row that holds three texts or so has little padding. A longer one makes attention dearer.
+    roomy = _power_of_two(min(3 * total // len(framed), total))
+    shortest = max(min(roomy, _ROW_FOR_SENTENCES), _SHORTEST_ROW)
 
     def shape_for(longest: int) -> Shape:
-        length = max(_SHORTEST_ROW, 1 << (longest - 1).bit_length())
+        length = max(shortest, _power_of_two(longest))
         return Shape(max(tokens // length, 1) * devices, length, reads=0)
 
     texts = [Text(ids, (0,), reads=(), targets=()) for ids in framed]

@@ -9,8 +9,12 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from xlmindic.models.attention import attend
+from xlmindic.models.attention.xla import LONGEST_WHOLE
 from xlmindic.models.config import Compute, EncoderConfig
+from xlmindic.models.dropout import dropout, split_key
 from xlmindic.models.packing import Inputs, PackedBatch, positions_in
+from xlmindic.models.products import einsum, matmul, project, select
 
 INIT_STD = 0.02
 
@@ -23,19 +27,6 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.matmul(a, b, precision=_precision(a, b))
-
-
-def einsum(subscripts: str, a: jax.Array, b: jax.Array, **options: Any) -> jax.Array:
-    return jnp.einsum(subscripts, a, b, precision=_precision(a, b), **options)
-
-
-def _precision(a: jax.Array, b: jax.Array) -> jax.lax.Precision | None:
-    """Left to itself, a TPU rounds float32 operands to bfloat16, and a GPU to TF32. Gradients follow this."""
-    return jax.lax.Precision.HIGHEST if jnp.result_type(a, b) == jnp.float32 else None
-
-
 def dense_layer(weights: Mapping[str, Any], name: str, x: jax.Array) -> jax.Array:
     """One that fine-tuning adds, which is in the weights but in no family's module."""
     return matmul(x, weights[f"{name}.kernel"]) + weights[f"{name}.bias"]
@@ -43,17 +34,6 @@ def dense_layer(weights: Mapping[str, Any], name: str, x: jax.Array) -> jax.Arra
 
 def normal(rngs: nnx.Rngs, *shape: int) -> nnx.Param:
     return nnx.Param(INIT_STD * jax.random.normal(rngs.params(), shape))
-
-
-def dropout(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
-    """Without a key, as in evaluation, nothing is dropped."""
-    if key is None or rate == 0:
-        return x
-    return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
-
-
-def split_key(key: jax.Array | None, count: int) -> list[jax.Array | None]:
-    return [None] * count if key is None else list(jax.random.split(key, count))
 
 
 def activate(name: str, x: jax.Array) -> jax.Array:
@@ -68,7 +48,7 @@ class Dense(nnx.Module):
         self.bias: Any = nnx.Param(jnp.zeros(outputs)) if has_bias else None
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        product = matmul(x, self.kernel[...].astype(x.dtype))
+        product = project(x, self.kernel[...])
         return product if self.bias is None else product + self.bias[...].astype(x.dtype)
 
 
@@ -107,97 +87,90 @@ class Embeddings(nnx.Module):
 
 
 class Attention(nnx.Module):
-    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
+    def __init__(self, config: EncoderConfig, compute: Compute, rngs: nnx.Rngs):
         size = config.hidden_size
         self.query, self.key = Dense(size, size, rngs), Dense(size, size, rngs)
         self.value, self.output = Dense(size, size, rngs), Dense(size, size, rngs)
-        self.config = config
+        self.config, self.kernel = config, compute.kernel
 
-    def __call__(self, x: jax.Array, documents: jax.Array, key: jax.Array | None) -> jax.Array:
-        """`x` is [batch, length, hidden] or [batch × length, hidden]."""
-        projections = (self.query, self.key, self.value)
-        queries, keys, values = (self._by_head(dense, x, documents) for dense in projections)
-        scores = einsum("bqhd,bkhd->bhqk", queries * queries.shape[-1] ** -0.5, keys)
-        other_text = jnp.where(documents[:, None, :, None] == documents[:, None, None, :], 0, -1e30)
-        weights = softmax_numerator(scores + other_text.astype(scores.dtype))
-        # Dividing after the product with the values saves several passes over [length, length] arrays.
-        mixed = einsum("bhqk,bkhd->bhqd", dropout(weights, self.config.attention_dropout, key), values)
-        mixed = (mixed / weights.sum(-1, keepdims=True, dtype=jnp.float32)).astype(x.dtype)
-        if x.ndim == 2:
-            return self.output(mixed.swapaxes(1, 2).reshape(x.shape))
-        kernel = self.output.kernel[...].astype(x.dtype).reshape(self.config.heads, -1, x.shape[-1])
-        return einsum("bhqd,hde->bqe", mixed, kernel) + self.output.bias[...].astype(x.dtype)
-
-    def from_reads(
-        self, x: jax.Array, states: jax.Array, seen: jax.Array, key: jax.Array | None
+    def __call__(
+        self,
+        asking: jax.Array,
+        x: jax.Array,
+        documents: jax.Array,
+        key: jax.Array | None,
+        positions: jax.Array | None,
     ) -> jax.Array:
-        """From the tokens `x` to those of all `states` that each has `seen`. Both are [tokens, hidden]."""
-        queries, keys, values = (
-            dense(rows).reshape(len(rows), self.config.heads, -1)
-            for dense, rows in ((self.query, x), (self.key, states), (self.value, states))
-        )
-        scores = einsum("qhd,khd->hqk", queries * queries.shape[-1] ** -0.5, keys)
-        weights = jax.nn.softmax(jnp.where(seen, scores.astype(jnp.float32), -1e30)).astype(x.dtype)
-        weights = dropout(weights, self.config.attention_dropout, key)
-        return self.output(einsum("hqk,khd->qhd", weights, values).reshape(x.shape))
+        """`asking` is `x`, or its states at `positions`. Each may be a plain matrix."""
+        queries = self._by_head(self.query, asking, documents if positions is None else positions)
+        keys, values = self._by_head(self.key, x, documents), self._by_head(self.value, x, documents)
+        rate = self.config.attention_dropout
+        mixed = attend(queries, keys, values, documents, None, rate, key, self.kernel, positions)
+        if asking.ndim == 2:
+            return self.output(mixed.reshape(asking.shape))
+        kernel = self.output.kernel[...].astype(x.dtype).reshape(self.config.heads, -1, x.shape[-1])
+        return einsum("bqhd,hde->bqe", mixed, kernel) + self.output.bias[...].astype(x.dtype)
 
-    def _by_head(self, dense: Dense, x: jax.Array, documents: jax.Array) -> jax.Array:
+    def _by_head(self, dense: Dense, x: jax.Array, tokens: jax.Array) -> jax.Array:
         if x.ndim == 2:
-            return dense(x).reshape(*documents.shape, self.config.heads, -1)
+            return dense(x).reshape(*tokens.shape, self.config.heads, -1)
         kernel = dense.kernel[...].astype(x.dtype).reshape(x.shape[-1], self.config.heads, -1)
         return einsum("bqe,ehd->bqhd", x, kernel) + dense.bias[...].astype(x.dtype).reshape(kernel.shape[1:])
 
 
-@jax.custom_jvp
-def softmax_numerator(scores: jax.Array) -> jax.Array:
-    """A softmax before its division, computed in float32. Its gradient reuses the stored result."""
-    # The compiler may skip rounding `scores` to bfloat16. A maximum taken before the cast could then be
-    # far from every one of a row's large scores, and the row would overflow or vanish.
-    wide = scores.astype(jnp.float32)
-    return jnp.exp(wide - wide.max(-1, keepdims=True)).astype(scores.dtype)
-
-
-# The shift by the maximum cancels in the division, so it needs no gradient.
-softmax_numerator.defjvps(lambda tangent, weights, _scores: tangent * weights)
-
-
-class PostNormLayer(nnx.Module):
-    def __init__(self, config: EncoderConfig, rngs: nnx.Rngs, drops_output: bool = True):
-        self.attention = Attention(config, rngs)
-        self.attention_norm = Norm(config.hidden_size, config.norm_epsilon)
-        self.expand = Dense(config.hidden_size, config.ffn_size, rngs)
-        self.contract = Dense(config.ffn_size, config.hidden_size, rngs)
-        self.output_norm = Norm(config.hidden_size, config.norm_epsilon)
-        self.config, self.drops_output = config, drops_output
+class Layer(nnx.Module):
+    """A layer that can compute its output at some positions alone, as the last one often needs to."""
 
     def __call__(self, x: jax.Array, documents: jax.Array, key: jax.Array | None) -> jax.Array:
         # A CPU, which computes in float32, is fastest on plain matrices. A TPU would copy `x` to reshape it.
         rows = x.reshape(-1, x.shape[-1]) if x.dtype == jnp.float32 else x
-        return self._run(rows, functools.partial(self.attention, rows, documents), key).reshape(x.shape)
+        return self.at_positions(rows, documents, key, None).reshape(x.shape)
 
-    def at_reads(
-        self, x: jax.Array, documents: jax.Array, reads: jax.Array, key: jax.Array | None
+    def at_positions(
+        self, x: jax.Array, documents: jax.Array, key: jax.Array | None, positions: jax.Array | None
     ) -> jax.Array:
-        """The output at `reads` alone. `x` and `documents` have their rows laid end to end."""
-        rows, same_text = x[reads], documents[reads, None] == documents
-        return self._run(rows, functools.partial(self.attention.from_reads, rows, x, same_text), key)
+        """What `select` would take from the whole output, or with no positions all of it."""
+        raise NotImplementedError
 
-    def _run(self, x: jax.Array, attend: Callable[..., jax.Array], key: jax.Array | None) -> jax.Array:
+
+class PostNormLayer(Layer):
+    def __init__(
+        self,
+        config: EncoderConfig,
+        compute: Compute,
+        rngs: nnx.Rngs,
+        drops_attention: bool = True,
+        drops_output: bool = True,
+    ):
+        self.attention = Attention(config, compute, rngs)
+        self.attention_norm = Norm(config.hidden_size, config.norm_epsilon)
+        self.expand = Dense(config.hidden_size, config.ffn_size, rngs)
+        self.contract = Dense(config.ffn_size, config.hidden_size, rngs)
+        self.output_norm = Norm(config.hidden_size, config.norm_epsilon)
+        self.activation = config.activation
+        self.attention_rate, self.output_rate = (
+            config.dropout * drops_attention,
+            config.dropout * drops_output,
+        )
+
+    def at_positions(
+        self, x: jax.Array, documents: jax.Array, key: jax.Array | None, positions: jax.Array | None
+    ) -> jax.Array:
         weights_key, attention_key, output_key = split_key(key, 3)
-        x = self.attention_norm(x + dropout(attend(weights_key), self.config.dropout, attention_key))
-        update = self.contract(activate(self.config.activation, self.expand(x)))
-        return self.output_norm(x + dropout(update, self.config.dropout * self.drops_output, output_key))
+        asking = x if positions is None else select(x, positions)
+        mixed = self.attention(asking, x, documents, weights_key, positions)
+        x = self.attention_norm(asking + dropout(mixed, self.attention_rate, attention_key))
+        update = self.contract(activate(self.activation, self.expand(x)))
+        return self.output_norm(x + dropout(update, self.output_rate, output_key))
 
 
 class Decoder(nnx.Module):
+    """The weights of the product that gives a logit for each piece."""
+
     def __init__(self, config: EncoderConfig, rngs: nnx.Rngs):
         untied = not config.tied_decoder
         self.decoder = normal(rngs, config.vocab_size, config.output_embedding_size) if untied else None
         self.bias = nnx.Param(jnp.zeros(config.vocab_size))
-
-    def __call__(self, x: jax.Array, input_embeddings: jax.Array) -> jax.Array:
-        table = (input_embeddings if self.decoder is None else self.decoder[...]).astype(x.dtype)
-        return einsum("...e,ve->...v", x, table, preferred_element_type=jnp.float32) + self.bias[...]
 
 
 class MlmHead(Decoder):
@@ -207,8 +180,8 @@ class MlmHead(Decoder):
         self.norm = Norm(config.output_embedding_size, config.norm_epsilon)
         self.activation = activation
 
-    def __call__(self, x: jax.Array, input_embeddings: jax.Array) -> jax.Array:
-        return super().__call__(self.norm(activate(self.activation, self.dense(x))), input_embeddings)
+    def transform(self, x: jax.Array) -> jax.Array:
+        return self.norm(activate(self.activation, self.dense(x)))
 
 
 def call_part(part: Callable[..., jax.Array], *arguments: Any) -> jax.Array:
@@ -219,7 +192,7 @@ class Encoder(nnx.Module):
     """A family's parts in order, for `config.layers` depths. Fewer layers than that are used in turn.
 
     The parts are called as `embeddings(inputs, key)`, `layer(x, documents, key)`, `projection(x)` and
-    `final_norm(x)`. The embeddings keep their table in `words`. A layer may offer `at_reads`.
+    `final_norm(x)`. The embeddings keep their table in `words`. A layer may be a `Layer`.
     """
 
     def __init__(
@@ -256,18 +229,26 @@ class Encoder(nnx.Module):
         yield x if self.final_norm is None else call(self.final_norm, x)
 
     def at_reads(self, inputs: Inputs, reads: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        """The last states at `reads`, which count along the rows laid end to end: [reads, hidden].
+        """The last states at `reads`, as [reads, hidden]. They are [batch, count], or flat.
 
-        Texts must be numbered through the whole batch, as `packing.fill` does.
+        Flat ones count along the rows laid end to end, and need texts that are numbered through the whole
+        batch, as `packing.fill` does.
         """
         key, last_key = split_key(key, 2)
-        size, layer = self.config.hidden_size, self.layers[(self.config.layers - 1) % len(self.layers)]
-        *_, before, last = (each.reshape(-1, size) for each in self.hidden_states(inputs, key))
-        if len(reads) > min(len(last) // 3, 2 * size) or not hasattr(layer, "at_reads"):
-            return last[reads]
-        # With few reads the last layer runs on them alone, and the compiler drops `last`.
-        x = layer.at_reads(before, inputs.documents.reshape(-1), reads, last_key)
+        layer, positions = self.layers[(self.config.layers - 1) % len(self.layers)], jnp.atleast_2d(reads)
+        *_, before, last = self.hidden_states(inputs, key)
+        if not (isinstance(layer, Layer) and self._are_few(positions, inputs.ids.size)):
+            return select(last, positions)
+        # The last layer runs on them alone, and the compiler drops `last`.
+        x = layer.at_positions(before.reshape(-1, before.shape[-1]), inputs.documents, last_key, positions)
         return x if self.final_norm is None else self.final_norm(x)
+
+    def _are_few(self, positions: jax.Array, tokens: int) -> bool:
+        """Their attention is never fused, so it must be small, and beside a fused kernel very small."""
+        groups, count = positions.shape
+        most = tokens // (3 if self.compute.kernel.name == "xla" else 32)
+        is_small = count <= 2 * self.config.hidden_size and (groups == 1 or tokens <= groups * LONGEST_WHOLE)
+        return positions.size <= most and is_small
 
     def read(self, batch: PackedBatch, pooling: str | None, key: jax.Array | None = None) -> jax.Array:
         """[reads, hidden] in float32: the state at each read, or with "mean" the mean over its text."""

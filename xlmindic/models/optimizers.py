@@ -43,6 +43,15 @@ def _decay_trained(weight_decay: float) -> optax.GradientTransformation:
     return optax.masked(optax.stateless_with_tree_map(decayed), _matrices)
 
 
+def _clip(largest_norm: float) -> optax.GradientTransformation:
+    """Optax's divides each gradient, for which the compiler makes a pass of its own."""
+
+    def clipped(gradients: Any, _weights: Any) -> Any:
+        return optax.tree.scale(jnp.minimum(largest_norm / optax.tree.norm(gradients), 1), gradients)
+
+    return optax.stateless(clipped)
+
+
 def _word_embeddings(weights: Weights) -> dict[str, bool]:
     return {name: name.endswith("embeddings.words") for name in weights}
 
@@ -104,7 +113,7 @@ def make_optimizer(
     # A checkpoint stores a stage's state under the stage's name, so names never change and order may.
     # Released checkpoints have "1" for Adam's moments and "4" for the schedule's count.
     return optax.named_chain(
-        ("clip", optax.clip_by_global_norm(clip_norm)),
+        ("clip", _clip(clip_norm)),
         ("1", adam),
         ("muon", muon),
         ("decay", decay if decays_untrained else _decay_trained(weight_decay)),

@@ -95,6 +95,10 @@ class Packed:
     order: np.ndarray  # for each read in the examples' order, its place in the batches' outputs
     ends: np.ndarray  # where each example's reads end
 
+    @property
+    def length(self) -> int:
+        return self.batches[0].inputs.ids.shape[-1]
+
     def by_example(self, outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return np.split(np.concatenate(outputs)[self.order], self.ends[:-1])
 

@@ -94,7 +94,8 @@ def _event_bytes(records: list[LogEntry]) -> bytes:
             scalars = {key: value for key, value in record.items() if key not in ("version", "time", "step")}
             for language, scores in scalars.pop("held_out", {}).items():
                 scalars |= {f"held_out_{name}/{language}": value for name, value in scores.items()}
-            values = [Summary.Value(tag=tag, simple_value=x) for tag, x in scalars.items() if x is not None]
+            numbers = {tag: x for tag, x in scalars.items() if isinstance(x, int | float)}
+            values = [Summary.Value(tag=tag, simple_value=x) for tag, x in numbers.items()]
             event = Event(wall_time=record["time"], step=record["step"], summary=Summary(value=values))
             writer.write(event.SerializeToString())
         writer.close()

@@ -8,7 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -26,7 +26,7 @@ from xlmindic.pretrain.checkpoints import Checkpoints
 from xlmindic.pretrain.cost import peak_flops, step_flops
 from xlmindic.pretrain.layout import CHECKPOINTS, LogEntry
 from xlmindic.pretrain.log import TrainingLog
-from xlmindic.pretrain.memory import explaining_memory
+from xlmindic.pretrain.memory import explaining_memory, fitted_here
 from xlmindic.pretrain.program import Constants, Program
 
 # The host stays this many steps ahead: enough to keep the devices fed, few enough to stop in seconds.
@@ -100,8 +100,12 @@ class Job:
 
 def pretrain(job: Job) -> Weights:
     """The final weights, on every host. After SIGTERM or Ctrl-C it saves a checkpoint, and raises Stopped."""
-    program = job.program
     with explaining_memory(job.title), contextlib.ExitStack() as stack:
+        program = fitted_here(job.program)
+        job = replace(job, program=program)
+        progress.say(
+            f"{job.title}: microbatches = {program.microbatches}, attention by {program.compute.kernel}"
+        )
         checkpoints = Checkpoints(job.folder / CHECKPOINTS, program.settings)
         stack.callback(checkpoints.close)
         state = checkpoints.restore(program.abstract_state)
@@ -120,6 +124,7 @@ def _train(job: Job, state: TrainState, checkpoints: Checkpoints, log: TrainingL
     program, settings, first = job.program, job.program.settings, int(state.step)
     constants = place(Constants(np.int32(job.seed), job.word_starts), replicated(program.mesh))
     monitor = Monitor(program)
+    how = {"attention": program.compute.kernel.name, "microbatches": program.microbatches}
 
     @functools.cache
     def stop_flags(signal: int) -> Any:
@@ -146,7 +151,7 @@ def _train(job: Job, state: TrainState, checkpoints: Checkpoints, log: TrainingL
             if not (scoring or saving or monitor.stop_signal or _due(step, settings.log_every)):
                 continue
             # This also proves every step so far finite, so a checkpoint is always a good one.
-            record = {"step": step, **monitor.record()}
+            record = {"step": step, **monitor.record(), **how}
             advance(0, f"loss {record['loss']:.3f}, {record['tokens_per_second']:,.0f} tokens/s")
             if scoring:
                 record["held_out"] = held_out_scores(program, state.weights, job.corpus, constants)
@@ -191,7 +196,7 @@ def held_out_scores(
 ) -> dict[str, dict[str, float | None]]:
     """By language. `loss` is over all targets; `mask_loss` leaves out those that the model can see."""
     settings = program.settings
-    size, limit = settings.batch_size // settings.microbatches, settings.held_out_sequences
+    size, limit = settings.batch_size // program.microbatches, settings.held_out_sequences
     scores = {}
     for language in corpus.languages:
         read = functools.partial(corpus.held_out_rows, language, limit)

@@ -12,19 +12,21 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from jax.sharding import Mesh
 
 from xlmindic.config.training import Masking
+from xlmindic.models.dropout import split_key
 from xlmindic.models.families import MaskedLanguageModel
-from xlmindic.models.layers import matmul, split_key
 from xlmindic.models.packing import Inputs, positions_in
 from xlmindic.models.step import Metrics
 from xlmindic.pretrain.batches import Rows
+from xlmindic.pretrain.cross_entropy import cross_entropy
 from xlmindic.tokenizer.base import SpecialIds
 
 # ALBERT's spans have n = 1, 2 or 3 words, with probability proportional to 1 / n.
 _SPAN_WEIGHTS = (1, 1 / 2, 1 / 3)
 _PAIR_TEMPERATURE = 0.1
-_LONGEST_SELECTED = 512
 
 
 class Targets(NamedTuple):
@@ -197,60 +199,26 @@ def averaged(batch: MaskedBatch) -> MaskedBatch:
 
 
 def pretraining_loss(
-    model: MaskedLanguageModel, batch: MaskedBatch, key: jax.Array | None = None
+    model: MaskedLanguageModel, batch: MaskedBatch, key: jax.Array | None = None, mesh: Mesh | None = None
 ) -> tuple[jax.Array, Metrics]:
     """Weighted sums over the batch's targets."""
-    encoder_key, order_key = split_key(key, 2)
-    states = model.encoder(batch.inputs, encoder_key)
-    losses, correct = _judge(model.mlm_logits(_at(states, batch.tokens.positions)), batch.tokens)
-    metrics = {"mlm_loss": losses.sum(), "accuracy": correct, "mask_loss": (losses * batch.hidden).sum()}
-    if batch.order is None:
-        return losses.sum(), metrics
-    logits = model.order_logits(_at(states, batch.order.positions), order_key)
-    order_losses, order_correct = _judge(logits, batch.order)
-    metrics |= {"order_loss": order_losses.sum(), "order_accuracy": order_correct}
-    return losses.sum() + order_losses.sum(), metrics
-
-
-def _at(states: jax.Array, positions: jax.Array) -> jax.Array:
-    """The states at `positions`, as one matrix. A gather is slow on a TPU, so short rows use a product."""
-    if states.shape[1] > _LONGEST_SELECTED:
-        return jnp.take_along_axis(states, positions[..., None], 1).reshape(-1, states.shape[-1])
-    selector = jax.nn.one_hot(positions, states.shape[1], dtype=states.dtype)
-    return matmul(selector, states).reshape(-1, states.shape[-1])
-
-
-def _judge(logits: jax.Array, targets: Targets) -> tuple[jax.Array, jax.Array]:
-    """Each slot's weighted cross-entropy, and the total weight of the slots that are right."""
-    losses, right = _cross_entropy(logits, targets.labels.reshape(-1))
-    correct = matmul(right, targets.weights.reshape(-1))
-    return losses.reshape(targets.weights.shape) * targets.weights, correct
-
-
-@jax.custom_vjp
-def _cross_entropy(logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The gradient is written out, as softmax minus one-hot, to make one pass over the logits."""
-    return _cross_entropy_forward(logits, labels)[0]
-
-
-def _cross_entropy_forward(
-    logits: jax.Array, labels: jax.Array
-) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, ...]]:
-    top = logits.max(-1)
-    log_total = top + jnp.log(jnp.exp(logits - top[:, None]).sum(-1))
-    true = jnp.take_along_axis(logits, labels[:, None], axis=-1)[:, 0]
-    return (log_total - true, (true == top).astype(jnp.float32)), (logits, labels, log_total)
-
-
-def _cross_entropy_backward(
-    saved: tuple[jax.Array, ...], cotangents: tuple[jax.Array, jax.Array]
-) -> tuple[jax.Array, None]:
-    logits, labels, log_total = saved
-    error = jnp.exp(logits - log_total[:, None]) - jax.nn.one_hot(labels, logits.shape[-1])
-    return error * cotangents[0][:, None], None
-
-
-_cross_entropy.defvjp(_cross_entropy_forward, _cross_entropy_backward)
+    (encoder_key, order_key), tokens, order = split_key(key, 2), batch.tokens, batch.order
+    reads = jnp.concatenate([tokens.positions, order.positions], 1) if order else tokens.positions
+    states = model.encoder.at_reads(batch.inputs, reads, encoder_key).reshape(*reads.shape, -1)
+    masked, first = (x.reshape(-1, x.shape[-1]) for x in jnp.split(states, [tokens.positions.shape[1]], 1))
+    decoder = model.mlm_inputs(masked), model.output_embeddings, model.mlm.bias[...]
+    loss, losses, right = cross_entropy(*decoder, tokens.labels.ravel(), tokens.weights.ravel(), mesh)
+    metrics = {"mlm_loss": loss, "accuracy": right.sum(), "mask_loss": (losses * batch.hidden.ravel()).sum()}
+    if order is None:
+        return loss, metrics
+    logits, labels, weights = (
+        model.order_logits(first, order_key),
+        order.labels.ravel(),
+        order.weights.ravel(),
+    )
+    order_loss = (optax.softmax_cross_entropy_with_integer_labels(logits, labels) * weights).sum()
+    metrics |= {"order_loss": order_loss, "order_accuracy": ((logits.argmax(-1) == labels) * weights).sum()}
+    return loss + order_loss, metrics
 
 
 def contrastive_loss(

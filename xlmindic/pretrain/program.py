@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 from xlmindic.config.training import PretrainConfig, SignalConfig
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.mesh import batch_sharding, replicated, state_sharding
-from xlmindic.models.config import Compute, EncoderConfig, fastest_dtype
+from xlmindic.models.attention.choice import checked_kernel, kernel_for
+from xlmindic.models.config import Compute, EncoderConfig, Kernel, fastest_dtype
 from xlmindic.models.families import MaskedLanguageModel, family_of, model_skeleton
 from xlmindic.models.optimizers import make_optimizer
 from xlmindic.models.pretrained import Weights
@@ -39,6 +40,7 @@ class Program:
     mesh: Mesh
     signal: SignalConfig | None = None
     continued: bool = False  # from a trained model's weights
+    kernel: Kernel | None = None  # by default the devices', unchecked
 
     def __post_init__(self) -> None:
         check_batch(self.settings, self.mesh.size, self.signal)
@@ -61,9 +63,24 @@ class Program:
         return layout_of(self.model, self.settings, self.special)
 
     @property
+    def platform(self) -> str:
+        return self.mesh.devices.flat[0].platform
+
+    @property
+    def microbatches(self) -> int:
+        return self.settings.microbatches or 1
+
+    @property
     def compute(self) -> Compute:
-        precision, platform = self.settings.precision, self.mesh.devices.flat[0].platform
-        return Compute(fastest_dtype(platform) if precision == "auto" else precision, self.settings.remat)
+        precision = self.settings.precision
+        dtype = fastest_dtype(self.platform) if precision == "auto" else precision
+        return Compute(dtype, self.settings.remat, self.kernel or kernel_for(self.model, self.mesh, True))
+
+    def checked(self) -> "Program":
+        """With XLA's attention, unless the devices' kernel agrees with it on them."""
+        compute = self.compute
+        kernel = checked_kernel(self.model, self.mesh, compute.dtype, self.settings.sequence_length, True)
+        return self if self.kernel or kernel == compute.kernel else replace(self, kernel=kernel)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:
@@ -114,8 +131,8 @@ class Program:
         """(weights, rows, number of the first row, constants) -> sums over the rows' targets"""
         return jax.jit(self._score, out_shardings=replicated(self.mesh))
 
-    def lower_step(self) -> jax.stages.Lowered:
-        """Needs no data, and no real devices."""
+    def lower_step(self, platform: str | None = None) -> jax.stages.Lowered:
+        """Needs no data, and no real devices. For another `platform` than theirs it cannot be compiled."""
 
         def array(shape: tuple[int, ...], dtype: Any = jnp.int32, split: bool = True) -> Any:
             sharding = (batch_sharding if split else replicated)(self.mesh)
@@ -126,13 +143,14 @@ class Program:
         count, length = self.pair_shape
         pairs = Rows(*[array((count, 2 * length))] * 2) if count else None
         stop = array((self.mesh.size,))
-        return self.step.lower(self.abstract_state, Rows(rows, rows), constants, stop, pairs)
+        traced = self.step.trace(self.abstract_state, Rows(rows, rows), constants, stop, pairs)
+        return traced.lower(lowering_platforms=(platform,) if platform else None)
 
     def _bind(self, weights: Weights) -> MaskedLanguageModel:
         return model_skeleton(self.model, self.compute).bind(weights)
 
     def _loss(self, weights: Weights, batch: Any, key: jax.Array | None) -> tuple[jax.Array, Metrics]:
-        return pretraining_loss(self._bind(weights), batch, key)
+        return pretraining_loss(self._bind(weights), batch, key, self.mesh)
 
     def _pair_loss(self, pairs: Rows, weights: Weights, key: jax.Array) -> tuple[jax.Array, Metrics]:
         assert self.signal
@@ -152,7 +170,7 @@ class Program:
             loss=self._loss,
             optimizer=self.optimizer,
             mesh=self.mesh,
-            microbatches=self.settings.microbatches,
+            microbatches=self.microbatches,
             unsplit_loss=functools.partial(self._pair_loss, pairs) if pairs else None,
         )
         del metrics["mask_loss"]  # only the held-out scores have the count that it needs
@@ -172,10 +190,11 @@ def layout_of(model: EncoderConfig, settings: PretrainConfig, special: SpecialId
 
 
 def check_batch(settings: PretrainConfig, devices: int, signal: SignalConfig | None = None) -> None:
-    if settings.batch_size % (devices * settings.microbatches):
+    if settings.batch_size % (parts := devices * (settings.microbatches or 1)):
+        microbatches = f" and {settings.microbatches} microbatches" if settings.microbatches else ""
         raise XlmindicError(
-            f"pretrain.batch_size = {settings.batch_size} cannot be split evenly over {devices} devices and "
-            f"{settings.microbatches} microbatches. Make it a multiple of {devices * settings.microbatches}."
+            f"pretrain.batch_size = {settings.batch_size} cannot be split evenly over {devices} devices"
+            f"{microbatches}. Make it a multiple of {parts}."
         )
     if signal and signal.contrastive_weight and signal.pairs and signal.pairs % devices:
         raise XlmindicError(

@@ -20,18 +20,19 @@ from upath import UPath
 from xlmindic import metrics
 from xlmindic.config.training import ModelConfig, Precision, PretrainConfig
 from xlmindic.core import progress
+from xlmindic.core.accelerators import has_accelerator
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, write_text
 from xlmindic.core.hosts import is_leader, together
-from xlmindic.core.machine import has_accelerator
 from xlmindic.core.mesh import batch_sharding, make_mesh, place, replicated
 from xlmindic.metrics.reference import numpy_metrics
-from xlmindic.models.families import encoder_config, fast_weights
+from xlmindic.models.attention.choice import Case, kernel_for, verified
+from xlmindic.models.families import count_parameters, encoder_config, fast_weights
 from xlmindic.models.step import Metrics, TrainState
 from xlmindic.pretrain.batches import Rows
 from xlmindic.pretrain.checkpoints import Checkpoints
-from xlmindic.pretrain.cost import count_parameters
 from xlmindic.pretrain.loop import Monitor
+from xlmindic.pretrain.memory import fitted_here
 from xlmindic.pretrain.program import Constants, Program
 from xlmindic.study.folder import package_versions
 from xlmindic.tokenizer.base import SpecialIds
@@ -73,6 +74,7 @@ class Diagnosis:
     ok: bool = False
     checks: list[Check] = field(default_factory=list)
     precision: str | None = None
+    attention: str | None = None  # the kernel that ran
     tokens_per_second: float | None = None
     utilisation: float | None = None
     versions: dict[str, str] = field(default_factory=dict)
@@ -82,7 +84,7 @@ def diagnose(precision: Precision = "auto", out: str | None = None) -> Diagnosis
     """Every host calls this, and all get the same verdicts. The leader's holds the measurements."""
     doctor = _Doctor(precision, out)
     found = doctor.found
-    for name in ("devices", "step", "speed", "checkpoint", "geometry"):
+    for name in ("devices", "attention", "step", "speed", "checkpoint", "geometry"):
         progress.say(f"Checking: {name}")
         if name == "checkpoint" and out is None and jax.process_count() > 1:
             found.checks.append(Check(name, "skipped", "hosts share no disk: give --out gs://BUCKET/FOLDER"))
@@ -133,7 +135,7 @@ class _Doctor:
         count = jax.device_count()
         # The least that shards the state, which leaves both axes of the mesh in use where it can.
         fsdp = next((size for size in range(2, count + 1) if count % size == 0), 1)
-        return _program(_SMALL, make_mesh(fsdp=fsdp), self._precision)
+        return _program(_SMALL, make_mesh(fsdp=fsdp), self._precision).checked()
 
     def devices(self) -> str:
         mesh = self._small.mesh
@@ -149,6 +151,17 @@ class _Doctor:
         kind, hosts = mesh.devices.flat[0].device_kind, jax.process_count()
         return f"{mesh.size} × {kind} on {hosts} host{'s' * (hosts > 1)}, fsdp = {mesh.shape['fsdp']}"
 
+    def attention(self) -> str:
+        """At base size. A run would fall back on XLA where this fails."""
+        model, mesh = encoder_config(_BASE.model, _BASE.vocabulary, _BASE.length), self._small.mesh
+        cases = (
+            Case(_BASE.length, model.head_size, window, self._small.compute.dtype) for window in (None, 64)
+        )
+        kernel = verified(chosen := kernel_for(model, mesh, training=True), mesh, tuple(cases))
+        self.found.attention = kernel.name
+        agrees = "" if kernel.name == "xla" else ", which agrees with XLA with and without a window"
+        return _judged(kernel == chosen, f"{kernel}{agrees}")
+
     def step(self) -> str:
         program = self._small
         loss, gradients = _loss_and_gradients(program)
@@ -157,7 +170,7 @@ class _Doctor:
         settings = dataclasses.replace(program.settings, precision="float32")
         cpu = make_mesh(jax.local_devices(backend="cpu")[:1])
         with _unoptimised():
-            true_loss, truth = _loss_and_gradients(dataclasses.replace(program, settings=settings, mesh=cpu))
+            true_loss, truth = _loss_and_gradients(Program(program.model, settings, _SPECIAL, cpu))
         # Some gradients, such as the keys' bias's, are zero but for rounding.
         floor = 0.01 * np.linalg.norm([np.linalg.norm(each) for each in truth.values()])
         errors = [
@@ -174,7 +187,7 @@ class _Doctor:
 
     def speed(self) -> str:
         on_cpu = jax.default_backend() == "cpu"
-        program = self._small if on_cpu else _program(_BASE, self._small.mesh, self._precision)
+        program = self._small if on_cpu else fitted_here(_program(_BASE, self._small.mesh, self._precision))
         settings, monitor, losses = program.settings, Monitor(program), []
         for step, (_, measured) in enumerate(_steps(program), 1):
             monitor.launched(step, measured)

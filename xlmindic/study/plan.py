@@ -1,4 +1,4 @@
-"""What a study will need of a TPU, before there is one."""
+"""What a study will need of a TPU or GPU, before there is one."""
 
 import dataclasses
 import functools
@@ -16,7 +16,10 @@ from xlmindic.corpus.clean import language_shares
 from xlmindic.corpus.shards import INT64, TokenCorpus, token_type
 from xlmindic.corpus.slices import TYPICAL_COMPRESSION, file_text_bytes
 from xlmindic.corpus.sources import source_files
+from xlmindic.models.families import count_parameters
 from xlmindic.pretrain import cost
+from xlmindic.pretrain.absent_devices import Target
+from xlmindic.pretrain.memory import StepMemory, find_remedy, fit_step
 from xlmindic.pretrain.program import Program
 from xlmindic.study.folder import RunFolder
 from xlmindic.study.input_copies import InputCopies
@@ -48,9 +51,13 @@ class LanguagePlan:
 @dataclass(frozen=True)
 class Plan:
     arm: str
-    tpu: str
+    tpu: str | None
+    gpu: str | None
     devices: int
     fits: bool
+    microbatches: int
+    attention: dict[str, str]  # the kernel of each kind of layer
+    why_unfused: str | None
     gib_per_core: float
     capacity_gib: float
     estimated_cycles: int | None
@@ -64,35 +71,38 @@ class Plan:
     hours: float  # for one model
     checkpoints_gib: float
     shards_gib: float | None
-    disk_gib: float  # that a host has for shards
-    memory_gib: float  # that it has for those beyond
+    disk_gib: float | None  # that a TPU's host has for shards
+    memory_gib: float | None  # that it has for those beyond
     languages: dict[str, LanguagePlan]
     sizes_from: str
 
 
 def plan_study(
-    study: Study, tpu_type: str, run: RunFolder, arm: str | None, utilisation: float
+    study: Study, target: Target, run: RunFolder, arm: str | None, utilisation: float
 ) -> list[Plan]:
     """A plan for each arm. Those that have the same step are compiled once."""
-    tpu = cost.absent_tpu(tpu_type)
-    compiled = functools.cache(lambda program: _fit(program, tpu))
-    return [_plan(name, study.arms[name], run, tpu, compiled, utilisation) for name in study.choose_arms(arm)]
+    compiled = functools.cache(lambda program: _fit(program, target))
+    return [
+        _plan(name, study.arms[name], run, target, compiled, utilisation) for name in study.choose_arms(arm)
+    ]
 
 
-def _fit(program: Program, tpu: cost.Tpu) -> tuple[cost.StepMemory, Any]:
-    fit = cost.compile_step(program, tpu.gib)
-    return fit, None if fit.fits else cost.find_remedy(program, tpu.gib)
+def _fit(program: Program, target: Target) -> tuple[StepMemory, Any]:
+    fit = fit_step(program, target.gib)
+    return fit, None if fit.fits else find_remedy(program, target.gib)
 
 
-def _plan(name: str, arm: Arm, run: RunFolder, tpu: cost.Tpu, compiled: Callable, utilisation: float) -> Plan:
+def _plan(
+    name: str, arm: Arm, run: RunFolder, target: Target, compiled: Callable, utilisation: float
+) -> Plan:
     start = find_start(arm, InputCopies(run))
     special = start.tokenizer.special if start else SentencePieceTokenizer.special
-    mesh = make_mesh(tpu.devices, arm.pretrain.fsdp)
+    mesh = make_mesh(target.devices, arm.pretrain.fsdp)
     program = Program(shape_of(arm, start, arm.tokenizer.vocab_size), arm.pretrain, special, mesh, arm.signal)
     fit, remedy = compiled(program)
     settings, flops = arm.pretrain, cost.step_flops(program)
-    parameters = cost.count_parameters(program.model)
-    seconds = flops / (utilisation * (cost.peak_flops(tpu.devices[0]) or np.nan) * len(tpu.devices))
+    parameters = count_parameters(program.model)
+    seconds = flops / (utilisation * (cost.peak_flops(target.devices[0]) or np.nan) * len(target.devices))
     rows = settings.steps * settings.batch_size
     sizes, sizes_from = _corpus_sizes(name, arm, run)
     # Weights and Adam's two moments, for each checkpoint kept and one being written; then the final weights.
@@ -101,13 +111,18 @@ def _plan(name: str, arm: Arm, run: RunFolder, tpu: cost.Tpu, compiled: Callable
     stored = sum(size.tokens for size in sizes.values()) * token_type(program.model.vocab_size).itemsize
     stored += sum(size.documents for size in sizes.values()) * INT64.itemsize
     stored *= 2 if arm.signal else 1
+    kernel, is_tpu = program.compute.kernel, program.platform == "tpu"
     return Plan(
         arm=name,
-        tpu=tpu.name,
-        devices=len(tpu.devices),
+        tpu=target.name if is_tpu else None,
+        gpu=None if is_tpu else target.name,
+        devices=len(target.devices),
         fits=fit.fits,
+        microbatches=fit.program.microbatches,
+        attention={"local" if window else "global": kernel.name for window in program.model.windows},
+        why_unfused=kernel.reason,
         gib_per_core=round(fit.gib, 3),
-        capacity_gib=tpu.gib,
+        capacity_gib=target.gib,
         estimated_cycles=fit.cycles,
         remedy=remedy and remedy[0],
         remedy_gib_per_core=remedy and round(remedy[1].gib, 3),
@@ -119,8 +134,8 @@ def _plan(name: str, arm: Arm, run: RunFolder, tpu: cost.Tpu, compiled: Callable
         hours=seconds * settings.steps / 3600,
         checkpoints_gib=arm.pretrain_seeds * parameters * (12 * kept + 4) / 2**30,
         shards_gib=stored / 2**30 if sizes else None,
-        disk_gib=_FREE_DISK_GIB,
-        memory_gib=tpu.host_gib / 2,
+        disk_gib=_FREE_DISK_GIB if is_tpu else None,
+        memory_gib=target.host_gib and target.host_gib / 2,
         languages=_languages(sizes, program) if sizes else {},
         sizes_from=sizes_from,
     )

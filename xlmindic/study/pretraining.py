@@ -19,10 +19,9 @@ from xlmindic.core.hosts import on_leader, together
 from xlmindic.core.mesh import make_mesh
 from xlmindic.corpus.copies import check_room, local_copies
 from xlmindic.models.config import EncoderConfig, fastest_dtype
-from xlmindic.models.families import bert_weights
+from xlmindic.models.families import bert_weights, count_parameters
 from xlmindic.models.pretrained import Weights
 from xlmindic.pretrain.batches import PackedCorpus, Pairs
-from xlmindic.pretrain.cost import count_parameters
 from xlmindic.pretrain.first_weights import first_weights
 from xlmindic.pretrain.layout import CHECKPOINTS, saved_steps
 from xlmindic.pretrain.memory import check_memory
@@ -36,7 +35,6 @@ from xlmindic.study.text import token_corpora, training_text
 _DIFFERENCES_NAMED = 4
 _SCHEDULE = ("steps", "warmup_steps", "decay_steps", "phases")
 _HOW_TO_EXTEND = " A run is extended only from before its decay, with its warm-up and past phases unchanged."
-_shared_program = functools.lru_cache(maxsize=2)(Program)  # arms of one shape compile once
 
 
 def refuse_changes(arm: ArmInputs) -> None:
@@ -199,7 +197,7 @@ def _pretrain(
         if began != fastest_dtype():
             progress.say(f"{_title(arm, seed)}: going on in {began}, in which it began")
     encoder, mesh = arm.encoder(tokenizer.vocab_size), make_mesh(fsdp=settings.fsdp)
-    program = _shared_program(encoder, settings, tokenizer.special, mesh, arm.config.signal, bool(arm.start))
+    program = Program(encoder, settings, tokenizer.special, mesh, arm.config.signal, bool(arm.start))
     if arm.start and not settings.steps:
         weights = arm.start.weights
     else:

@@ -7,6 +7,7 @@ from typing import Any
 
 from xlmindic.config.study import Study
 from xlmindic.core import progress
+from xlmindic.core.accelerators import refuse_idle_gpus
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import local_path
 from xlmindic.core.hosts import is_leader, on_leader, share, together
@@ -46,8 +47,10 @@ def run_stages(
 
         def begin() -> None:
             run.check()
-            for each in chosen.values() if until.includes(Stage.pretrain) else ():
-                pretraining.check_devices(each)
+            if until.includes(Stage.pretrain):
+                refuse_idle_gpus()
+                for each in chosen.values():
+                    pretraining.check_devices(each)
             arms.extend(find_inputs(chosen, run, until, copies))
             stack.enter_context(locked_arms(run, list(chosen)) if seed is None else _locked_seed(arms, seed))
             for inputs in arms if until.includes(Stage.pretrain) else ():

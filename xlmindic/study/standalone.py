@@ -9,6 +9,7 @@ from typing import Any
 from xlmindic.config.evaluation import GeometryConfig, TaskConfig
 from xlmindic.config.schema import build
 from xlmindic.core import progress
+from xlmindic.core.accelerators import refuse_idle_gpus
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import as_path, is_folder, make_folder
 from xlmindic.core.machine import use_compilation_cache
@@ -48,6 +49,7 @@ def evaluate_tasks(
     model: Pretrained, tasks: Sequence[Task], out: str, arm: str
 ) -> Iterator[tuple[list[Score], list[Block]]]:
     """Each task's scores and their summary, once they are in scores.csv."""
+    refuse_idle_gpus()
     use_compilation_cache()
     home = as_path(out) / re.sub(r"[^\w+-]+", "-", arm).strip("-")[-100:]
     home = home if model.pretrain_seed is None else home / str(model.pretrain_seed)
@@ -95,6 +97,8 @@ def audit_models(
         raise XlmindicError("There is no model to audit. Name one, or list them in geometry.models.")
     if RunFolder(out).record.exists():
         raise XlmindicError(f"{out} holds a study, whose report this would replace. Choose another --out.")
+    refuse_idle_gpus()
+    use_compilation_cache()
     files = [source for source in config.models if source.lower().endswith(SUFFIX)]
     if has_text or len(files) < len(config.models):
         parallel = read_parallel(config.data, config.languages, config.rows)

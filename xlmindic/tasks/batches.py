@@ -1,5 +1,6 @@
 """How a task's encoded examples reach the devices: which embeddings, in what batches, on which devices."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,13 +11,17 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xlmindic.core.errors import XlmindicError
-from xlmindic.core.machine import usable_cores
-from xlmindic.models.config import EncoderConfig
+from xlmindic.core.machine import jobs_at_once, memory_bytes, usable_cores
+from xlmindic.models.attention.choice import checked_kernel
+from xlmindic.models.config import Compute, EncoderConfig
+from xlmindic.models.families import count_parameters
 from xlmindic.models.packing import Encoded, PackedBatch, Shape, Text, fill, prediction_shape, round_up
 from xlmindic.models.pretrained import Weights
 
 _WORDS = "encoder.embeddings.words"
 _BASE_MODEL = 12 * 768  # layers × hidden size
+_BYTES_A_PARAMETER = 32  # with its gradient, Adam's moments, and the first and the best weights
+_BYTES_A_STATE = 200  # with all that a layer keeps for the backward pass
 
 
 def used_ids(texts: Sequence[Any], config: EncoderConfig) -> np.ndarray:
@@ -120,8 +125,9 @@ def _cheapest_length(sizes: Sequence[int], longest: int, hidden_size: int) -> in
     def cost(length: int) -> int:
         return _first_fit(sizes, length)[1] * length * (3 * hidden_size + length)
 
-    shortest = round_up(longest, 8)
-    return min(range(shortest, 2 * shortest + 1, 8), key=cost)
+    step = 2 if jax.default_backend() == "cpu" else 8
+    shortest = round_up(longest, step)
+    return min(range(shortest, 2 * shortest + 1, step), key=cost)
 
 
 def tokens_per_device(config: EncoderConfig) -> int:
@@ -142,11 +148,16 @@ def devices_per_seed(config: EncoderConfig, tokens: int) -> int:
 
 
 def threads(config: EncoderConfig, tokens: int) -> int:
-    """Seeds at once on a lone CPU device: a small model's operations are too short to split over cores."""
-    is_small = tokens * config.layers * config.hidden_size <= 2**21
-    if jax.default_backend() != "cpu" or jax.local_device_count() > 1 or not is_small:
+    """Seeds at once on a lone CPU device, where one leaves cores idle between its operations.
+
+    They take at most half of the memory.
+    """
+    if jax.default_backend() != "cpu" or jax.local_device_count() > 1:
         return 1
-    return min(usable_cores(), 9)
+    parameters = count_parameters(config)
+    states = min(tokens, tokens_per_device(config)) * config.layers * config.hidden_size
+    needed = _BYTES_A_PARAMETER * parameters + _BYTES_A_STATE * states
+    return max(min(usable_cores(), memory_bytes() // jobs_at_once() // (2 * needed), 9), 1)
 
 
 @dataclass(frozen=True)
@@ -156,10 +167,16 @@ class DeviceGrid:
     seeds: int
     devices_per_seed: int
 
-    def put(self, tree: Any, *axes: str | None) -> Any:
+    @functools.cached_property
+    def mesh(self) -> Mesh:
         devices = np.array(jax.local_devices()[: self.seeds * self.devices_per_seed])
-        mesh = Mesh(devices.reshape(self.seeds, -1), ("seeds", "rows"))
-        return jax.device_put(tree, NamedSharding(mesh, PartitionSpec(*axes)))
+        return Mesh(devices.reshape(self.seeds, -1), ("seeds", "rows"))
+
+    def compute(self, config: EncoderConfig, dtype: str, length: int, training: bool) -> Compute:
+        return Compute(dtype, kernel=checked_kernel(config, self.mesh, dtype, length, training, ["rows"]))
+
+    def put(self, tree: Any, *axes: str | None) -> Any:
+        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec(*axes)))
 
     def put_batch(self, batch: PackedBatch, *leading: str | None) -> PackedBatch:
         """`leading` names the axes in front of the rows."""

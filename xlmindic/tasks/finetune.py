@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent import futures
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -65,13 +65,17 @@ class Network:
         inputs = model.classifier_inputs(weights, batch, pooling, self.head_dropout, key)
         return dense_layer(weights, "classifier", inputs)
 
+    def on(self, grid: DeviceGrid, length: int, training: bool) -> "Network":
+        """With the attention kernel of these devices."""
+        return replace(self, compute=grid.compute(self.config, self.compute.dtype, length, training))
+
     def outputs(
         self, grid: DeviceGrid, weights: Weights, packed: Packed, label_sets: np.ndarray
     ) -> list[list[np.ndarray]]:
         """By seed and then example. `label_sets` marks the labels that each `Text.label_set` allows."""
-        allowed = grid.put(label_sets)
+        allowed, network = grid.put(label_sets), self.on(grid, packed.length, training=False)
         batches = map(grid.put_batch, packed.batches)
-        parts = [np.asarray(_outputs(self, weights, batch, allowed)) for batch in batches]
+        parts = [np.asarray(_outputs(network, weights, batch, allowed)) for batch in batches]
         return [packed.by_example([part[seed] for part in parts]) for seed in range(grid.seeds)]
 
 
@@ -113,7 +117,7 @@ class Training:
 def _for_each_seed(function: Callable, *arguments: Any) -> Any:
     """The first axis of the arguments and the result counts seeds."""
     if len(jax.tree.leaves(arguments)[0]) > 1:
-        return jax.vmap(function)(*arguments)
+        return jax.vmap(function, spmd_axis_name="seeds")(*arguments)
     # Without vmap's extra axis, a CPU's compiler keeps to its fast matrix products.
     result = function(*jax.tree.map(lambda array: array[0], arguments))
     return jax.tree.map(lambda array: array[None], result)
@@ -200,7 +204,7 @@ class FineTuning:
                 advance(count)
 
         groups = [seeds[first : first + width] for first in range(0, len(seeds), width)]
-        with futures.ThreadPoolExecutor(threads(self.model.config, self.batches.tokens)) as pool:
+        with futures.ThreadPoolExecutor(threads(self.vocabulary.config, self.batches.tokens)) as pool:
             try:
                 started = [pool.submit(self._train_together, grid, group, on_step) for group in groups]
                 for finished in futures.as_completed(started):
@@ -218,11 +222,13 @@ class FineTuning:
         runs = [TunedSeed(seed, self.first_weights(r)) for seed, r in zip(padded, randoms, strict=True)]
         keys = grid.put(np.stack([r.integers(2**32, size=2, dtype=np.uint32) for r in randoms]), "seeds")
         streams = [self.batches.stream(random) for random in randoms]
-        state = _start(self.training, grid.put(stacked([run.weights for run in runs]), "seeds"))
+        network = self.training.network.on(grid, self.batches.shape.length, training=True)
+        training = replace(self.training, network=network)
+        state = _start(training, grid.put(stacked([run.weights for run in runs]), "seeds"))
         state, losses = grid.put(state, "seeds"), []
         for step in range(1, self.training.steps + 1):
             batch = grid.put_batch(stacked([next(stream) for stream in streams]), "seeds", None)
-            state, metrics = _step(self.training, state, batch, keys)
+            state, metrics = _step(training, state, batch, keys)
             losses.append(metrics["loss"])
             jax.block_until_ready(losses[-2:-1])  # one step ahead of the devices, and no more
             on_step(len(seeds))

@@ -5,6 +5,7 @@ Every class in this folder that sets a `model_type` is a family.
 
 import functools
 import importlib
+import math
 import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
@@ -18,9 +19,11 @@ from xlmindic.config.evaluation import Pooling
 from xlmindic.config.training import Masking, ModelConfig
 from xlmindic.core.errors import Unsupported, XlmindicError
 from xlmindic.models.config import Compute, EncoderConfig
-from xlmindic.models.layers import ACTIVATIONS, INIT_STD, Encoder, dense_layer, dropout, split_key
+from xlmindic.models.dropout import dropout, split_key
+from xlmindic.models.layers import ACTIVATIONS, INIT_STD, Decoder, Encoder, dense_layer
 from xlmindic.models.packing import PackedBatch
 from xlmindic.models.pretrained import Skeleton, Weights
+from xlmindic.models.products import einsum
 
 
 class MaskedLanguageModel(nnx.Module):
@@ -43,14 +46,24 @@ class MaskedLanguageModel(nnx.Module):
     drops_before_pooler: ClassVar[bool] = False
 
     encoder: Encoder
-    mlm: Any  # (hidden states, word embeddings) -> logits. It has a `bias`, and if untied a `decoder`
+    mlm: Decoder
 
     def __init__(self, config: EncoderConfig, compute: Compute, rngs: nnx.Rngs):
         raise NotImplementedError
 
+    def mlm_inputs(self, hidden: jax.Array) -> jax.Array:
+        """What the output embeddings are multiplied by."""
+        return hidden
+
+    @property
+    def output_embeddings(self) -> jax.Array:
+        table: Any = self.encoder.embeddings.words if self.encoder.config.tied_decoder else self.mlm.decoder
+        return table[...]
+
     def mlm_logits(self, hidden: jax.Array) -> jax.Array:
         """Float32 logits, [..., vocabulary]. Pass only the positions that you need."""
-        return self.mlm(hidden, self.encoder.embeddings.words[...])
+        x, table = self.mlm_inputs(hidden), self.output_embeddings.astype(hidden.dtype)
+        return einsum("...e,ve->...v", x, table, preferred_element_type=jnp.float32) + self.mlm.bias[...]
 
     def order_logits(self, first_tokens: jax.Array, key: jax.Array | None = None) -> jax.Array:
         """From the hidden states at [CLS]. Class 1 says that the two segments were swapped."""
@@ -192,6 +205,11 @@ def stored_config(fields: Mapping[str, Any]) -> EncoderConfig:
 @functools.cache
 def model_skeleton(config: EncoderConfig, compute: Compute) -> Skeleton[MaskedLanguageModel]:
     return Skeleton(functools.partial(family_of(config), config, compute))
+
+
+def count_parameters(config: EncoderConfig) -> int:
+    """With the pretraining heads."""
+    return sum(map(math.prod, model_skeleton(config, Compute()).shapes.values()))
 
 
 def bert_weights(config: EncoderConfig, seed: int) -> Weights:

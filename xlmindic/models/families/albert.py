@@ -10,8 +10,9 @@ from flax import nnx
 from xlmindic.config.training import ModelConfig
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.config import Compute, EncoderConfig
+from xlmindic.models.dropout import dropout
 from xlmindic.models.families.bert import Bert
-from xlmindic.models.layers import INIT_STD, Dense, PostNormLayer, dropout
+from xlmindic.models.layers import INIT_STD, Dense, PostNormLayer
 from xlmindic.models.pretrained import Weights
 
 _ORDER_DROPOUT = 0.1
@@ -54,8 +55,8 @@ class Albert(Bert):
         return self.order(dropout(pooled, _ORDER_DROPOUT, key))
 
     @classmethod
-    def make_layers(cls, config: EncoderConfig, rngs: nnx.Rngs) -> list[PostNormLayer]:
-        return [PostNormLayer(config, rngs, drops_output=False)]
+    def make_layers(cls, config: EncoderConfig, compute: Compute, rngs: nnx.Rngs) -> list[PostNormLayer]:
+        return [PostNormLayer(config, compute, rngs, drops_output=False)]
 
     @classmethod
     def layer_names(cls, config: EncoderConfig) -> dict[str, str]:
@@ -86,7 +87,7 @@ def _attend_to_neighbours(weights: Weights, config: EncoderConfig) -> None:
 
     At least half of the heads are left alone, so that [CLS] hears the whole text.
     """
-    head_size = config.hidden_size // config.heads
+    head_size = config.head_size
     count = min(8, config.embedding_size // 8, head_size // 2)
     rates = np.pi / 2 / 30 ** np.linspace(0, 1, count)
     positions = weights["encoder.embeddings.positions"]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import jax
 from flax import nnx
 
 from xlmindic.models.config import Compute, EncoderConfig
@@ -55,15 +56,20 @@ class Bert(MaskedLanguageModel):
         "mlm.bias": "cls.predictions.bias",
     }
 
+    mlm: MlmHead
+
     def __init__(self, config: EncoderConfig, compute: Compute, rngs: nnx.Rngs):
         projection = Dense(config.embedding_size, config.hidden_size, rngs) if self.projected else None
-        embeddings, layers = Embeddings(config, rngs), self.make_layers(config, rngs)
+        embeddings, layers = Embeddings(config, rngs), self.make_layers(config, compute, rngs)
         self.encoder = Encoder(config, compute, embeddings, layers, projection)
         self.mlm = MlmHead(config, self.head_activation or config.activation, rngs)
 
+    def mlm_inputs(self, hidden: jax.Array) -> jax.Array:
+        return self.mlm.transform(hidden)
+
     @classmethod
-    def make_layers(cls, config: EncoderConfig, rngs: nnx.Rngs) -> list[PostNormLayer]:
-        return [PostNormLayer(config, rngs) for _ in range(config.layers)]
+    def make_layers(cls, config: EncoderConfig, compute: Compute, rngs: nnx.Rngs) -> list[PostNormLayer]:
+        return [PostNormLayer(config, compute, rngs) for _ in range(config.layers)]
 
     @classmethod
     def from_transformers(cls, saved: Mapping[str, Any], source: str) -> EncoderConfig:

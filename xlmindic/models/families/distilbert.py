@@ -1,6 +1,6 @@
 """DistilBERT (Sanh et al., 2019): BERT with no segments, other names, and a classifier with a ReLU."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -9,19 +9,10 @@ from flax import nnx
 
 from xlmindic.config.evaluation import Pooling
 from xlmindic.models.config import Compute, EncoderConfig
+from xlmindic.models.dropout import dropout, split_key
 from xlmindic.models.families import check_supported
 from xlmindic.models.families.bert import Bert
-from xlmindic.models.layers import (
-    Encoder,
-    MlmHead,
-    Norm,
-    PostNormLayer,
-    activate,
-    dense_layer,
-    dropout,
-    normal,
-    split_key,
-)
+from xlmindic.models.layers import Encoder, MlmHead, Norm, PostNormLayer, dense_layer, normal
 from xlmindic.models.packing import Inputs, PackedBatch, positions_in
 from xlmindic.models.pretrained import Weights
 
@@ -47,15 +38,6 @@ class _Embeddings(nnx.Module):
         words = jnp.take(self.words[...], inputs.ids, axis=0, mode="fill")
         positions = jnp.take(self.positions[...], positions_in(inputs.documents), axis=0, mode="fill")
         return dropout(self.norm(words + positions), self.rate, key)
-
-
-class _Layer(PostNormLayer):
-    def _run(self, x: jax.Array, attend: Callable[..., jax.Array], key: jax.Array | None) -> jax.Array:
-        """The attention's output has no dropout."""
-        weights_key, output_key = split_key(key, 2)
-        x = self.attention_norm(x + attend(weights_key))
-        update = self.contract(activate(self.config.activation, self.expand(x)))
-        return self.output_norm(x + dropout(update, self.config.dropout, output_key))
 
 
 class DistilBert(Bert):
@@ -84,7 +66,7 @@ class DistilBert(Bert):
     }
 
     def __init__(self, config: EncoderConfig, compute: Compute, rngs: nnx.Rngs):
-        layers = [_Layer(config, rngs) for _ in range(config.layers)]
+        layers = [PostNormLayer(config, compute, rngs, drops_attention=False) for _ in range(config.layers)]
         self.encoder = Encoder(config, compute, _Embeddings(config, rngs), layers)
         self.mlm = MlmHead(config, config.activation, rngs)
 

@@ -11,27 +11,20 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from xlmindic.config.evaluation import Pooling
 from xlmindic.config.training import ModelConfig
 from xlmindic.core.errors import XlmindicError
-from xlmindic.models.attention import attend, rotate
+from xlmindic.models.attention import attend
 from xlmindic.models.config import Compute, EncoderConfig
+from xlmindic.models.dropout import dropout, split_key
 from xlmindic.models.families import MaskedLanguageModel, check_supported
-from xlmindic.models.layers import (
-    INIT_STD,
-    Decoder,
-    Dense,
-    Encoder,
-    Norm,
-    activate,
-    dropout,
-    normal,
-    split_key,
-)
+from xlmindic.models.layers import INIT_STD, Decoder, Dense, Encoder, Layer, Norm, activate, normal
 from xlmindic.models.packing import Inputs, PackedBatch
 from xlmindic.models.pretrained import Weights
+from xlmindic.models.products import select
 
 _VECTORS_STD = 0.3
 _LAYER_TYPES = {"global": "full_attention", "local": "sliding_attention"}
@@ -80,11 +73,27 @@ class ModernBertConfig(EncoderConfig):
         # One spelling, whether it came from a study, from JSON or from transformers.
         kinds = tuple(self.attention[depth % len(self.attention)] for depth in range(self.layers))
         object.__setattr__(self, "attention", kinds)
-        if self.hidden_size // self.heads % 2:
+        if self.head_size % 2:
             raise XlmindicError(
                 f"Rotary positions need heads of an even size, and {self.heads} heads in a width of "
                 f"{self.hidden_size} are odd. Change one of the two."
             )
+
+    @property
+    def windows(self) -> tuple[int | None, ...]:
+        return tuple(self.window if kind == "local" else None for kind in sorted(set(self.attention)))
+
+
+def rotate(x: jax.Array, theta: float) -> jax.Array:
+    """Rotary positions (Su et al., 2021) on [batch, length, heads, size].
+
+    Scores depend only on distances, so a text may lie anywhere in its row.
+    """
+    half = x.shape[-1] // 2
+    angles = np.arange(x.shape[1])[:, None, None] * theta ** -(np.arange(half) / half)
+    cos, sin = np.float32(np.cos(angles)), np.float32(np.sin(angles))
+    first, second = jnp.split(x.astype(jnp.float32), 2, -1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1).astype(x.dtype)
 
 
 def _norm(config: ModernBertConfig) -> Norm:
@@ -100,8 +109,8 @@ class WordEmbeddings(nnx.Module):
         return dropout(self.norm(jnp.take(self.words[...], inputs.ids, axis=0, mode="fill")), self.rate, key)
 
 
-class PreNormLayer(nnx.Module):
-    def __init__(self, config: ModernBertConfig, depth: int, rngs: nnx.Rngs):
+class PreNormLayer(Layer):
+    def __init__(self, config: ModernBertConfig, compute: Compute, depth: int, rngs: nnx.Rngs):
         size, is_local = config.hidden_size, config.attention[depth] == "local"
         self.attention_norm = _norm(config) if depth else None  # the embeddings have just been through one
         self.query_key_value = Dense(size, 3 * size, rngs, has_bias=False)
@@ -110,23 +119,27 @@ class PreNormLayer(nnx.Module):
         self.expand = Dense(size, 2 * config.ffn_size, rngs, has_bias=False)
         self.contract = Dense(config.ffn_size, size, rngs, has_bias=False)
         self.config, self.window = config, config.window if is_local else None
-        self.theta = config.local_theta if is_local else config.global_theta
+        self.theta, self.kernel = config.local_theta if is_local else config.global_theta, compute.kernel
 
-    def __call__(self, x: jax.Array, documents: jax.Array, key: jax.Array | None) -> jax.Array:
-        config, shape = self.config, x.shape
+    def at_positions(
+        self, x: jax.Array, documents: jax.Array, key: jax.Array | None, positions: jax.Array | None
+    ) -> jax.Array:
+        config, rate = self.config, self.config.attention_dropout
         weights_key, attention_key, ffn_key = split_key(key, 3)
-        # A CPU, which computes in float32, is fastest on plain matrices. A TPU would copy `x` to reshape it.
-        x = x.reshape(-1, shape[-1]) if x.dtype == jnp.float32 else x
         fused = self.query_key_value(x if self.attention_norm is None else self.attention_norm(x))
         queries, keys, values = (
             part.reshape(*documents.shape, config.heads, -1) for part in jnp.split(fused, 3, -1)
         )
         queries, keys = rotate(queries, self.theta), rotate(keys, self.theta)
-        mixed = attend(queries, keys, values, documents, self.window, config.attention_dropout, weights_key)
-        x += dropout(self.attention_output(mixed.reshape(x.shape)), config.attention_dropout, attention_key)
+        if positions is not None:
+            queries = select(queries.reshape(x.shape), positions).reshape(*positions.shape, config.heads, -1)
+            x = select(x, positions)
+        mixed = attend(
+            queries, keys, values, documents, self.window, rate, weights_key, self.kernel, positions
+        )
+        x += dropout(self.attention_output(mixed.reshape(x.shape)), rate, attention_key)
         signal, gate = jnp.split(self.expand(self.ffn_norm(x)), 2, -1)
-        x += self.contract(dropout(activate(config.activation, signal) * gate, config.dropout, ffn_key))
-        return x.reshape(shape)
+        return x + self.contract(dropout(activate(config.activation, signal) * gate, config.dropout, ffn_key))
 
 
 class Transform(nnx.Module):
@@ -151,12 +164,12 @@ class ModernBert(MaskedLanguageModel):
     mean_pooling: ClassVar = {"classifier_pooling": "mean"}
 
     def __init__(self, config: ModernBertConfig, compute: Compute, rngs: nnx.Rngs):
-        layers = [PreNormLayer(config, depth, rngs) for depth in range(config.layers)]
+        layers = [PreNormLayer(config, compute, depth, rngs) for depth in range(config.layers)]
         self.encoder = Encoder(config, compute, WordEmbeddings(config, rngs), layers, None, _norm(config))
         self.transform, self.mlm = Transform(config, rngs), Decoder(config, rngs)
 
-    def mlm_logits(self, hidden: jax.Array) -> jax.Array:
-        return super().mlm_logits(self.transform(hidden))
+    def mlm_inputs(self, hidden: jax.Array) -> jax.Array:
+        return self.transform(hidden)
 
     def classifier_inputs(
         self,

@@ -18,6 +18,7 @@ from typing import IO, Any
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from xlmindic.core import machine, progress
+from xlmindic.core.accelerators import usable_accelerators
 from xlmindic.core.errors import Stopped, XlmindicError
 from xlmindic.corpus.workers import end_with
 from xlmindic.study.folder import RunFolder
@@ -30,13 +31,14 @@ _FIRST_TPU_PORT = 8476
 class Slot:
     cores: list[int]
     environment: dict[str, str]
+    siblings: int  # that share the memory, itself among them
 
 
 def share_out_machine(asked: int) -> list[Slot]:
     """No two share an accelerator, which JAX holds whole, and none has less than a core."""
     if asked < 1:
         raise XlmindicError(f"--jobs is {asked}. Give the number of jobs to run at once, 1 or more.")
-    cores, (kind, devices) = machine.own_cores(), machine.accelerators()
+    cores, (kind, devices) = machine.own_cores(), usable_accelerators()
     count = min(asked, len(cores), len(devices) or asked)
     if count < asked:
         scarce = f"{kind.upper()}(s)" if count == len(devices) else "core(s)"
@@ -47,9 +49,11 @@ def share_out_machine(asked: int) -> list[Slot]:
         environment = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(len(own)))
         if devices and kind == "gpu":
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(devices[at * each : (at + 1) * each])
+        elif kind == "gpu":  # or each would try the card again
+            environment["JAX_PLATFORMS"] = "cpu"
         elif devices and count > 1:
             environment |= _one_chip(devices[at], _FIRST_TPU_PORT + at)
-        slots.append(Slot(own, environment))
+        slots.append(Slot(own, environment, count))
     return slots
 
 
@@ -69,7 +73,7 @@ class _Worker:
         self.start()
 
     def start(self) -> None:
-        arguments = {"initializer": _start, "initargs": (self.slot.cores, os.getpid())}
+        arguments = {"initializer": _start, "initargs": (self.slot, os.getpid())}
         # loky would take a model for a leak, and replace the process.
         environment = self.slot.environment | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
         self.process = ProcessPoolExecutor(1, env=environment, **arguments)
@@ -143,9 +147,10 @@ class Machine(contextlib.AbstractContextManager):
             worker.process.shutdown(kill_workers=True)  # all are idle, and JAX is slow to exit
 
 
-def _start(cores: list[int], parent: int) -> None:
+def _start(slot: Slot, parent: int) -> None:
     os.setsid()  # so that Ctrl-C reaches it only by way of the parent
-    machine.take_cores(cores)
+    machine.take_cores(slot.cores)
+    machine.share_memory(slot.siblings)
     machine.keep_freed_memory()
     end_with(parent)
 

@@ -154,19 +154,20 @@ def _log_probabilities(model: Pretrained, encoded: Sequence[Encoded], title: str
     grid, most_reads = DeviceGrid(1, jax.local_device_count()), _MOST_LOGITS // model.config.vocab_size
     packed = pack(encoded, scoring_shape(encoded, grid.devices_per_seed, most_reads))
     weights, outputs = grid.put(model.weights), []
+    compute = grid.compute(model.config, "float32", packed.length, training=False)
     with track(title, len(packed.batches), "batches") as advance:
         for batch in packed.batches:
-            outputs.append(np.asarray(_at_targets(model.config, weights, grid.put_batch(batch))))
+            outputs.append(np.asarray(_at_targets(model.config, compute, weights, grid.put_batch(batch))))
             advance()
     if not np.isfinite(outputs).all():
         raise XlmindicError(f"{model.name} gives probabilities that are not finite. Check its weights.")
     return packed.by_example(outputs)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _at_targets(config: EncoderConfig, weights: Weights, batch: PackedBatch) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _at_targets(config: EncoderConfig, compute: Compute, weights: Weights, batch: PackedBatch) -> jax.Array:
     # Close candidates would change places in bfloat16, and one pass is cheap.
     with jax.default_matmul_precision("highest"):
-        model = model_skeleton(config, Compute()).bind(weights)
+        model = model_skeleton(config, compute).bind(weights)
         logits = model.mlm_logits(model.encoder.at_reads(batch.inputs, batch.reads))
     return jnp.take_along_axis(jax.nn.log_softmax(logits), jnp.maximum(batch.targets, 0)[:, None], -1)[:, 0]
