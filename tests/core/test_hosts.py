@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from xlmindic.core.hosts import _bind_address
+
 JOIN = """
 import os, sys, jax, numpy
 from xlmindic.core.hosts import join_hosts
@@ -53,6 +55,11 @@ def two_hosts(folder, code):
             hosts.append(stack.enter_context(host))
             stack.callback(host.kill)
         yield hosts
+
+
+def test_the_coordinator_listens_on_an_address_as_given_and_for_a_name_on_all():
+    exact = ["127.0.0.1:9000", "localhost:9000", "[::1]:9000"]
+    assert list(map(_bind_address, [*exact, "node-7:9000"])) == [*exact, "[::]:9000"]
 
 
 def last_word(host):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -67,13 +68,11 @@ def wait_until_idle():
 def test_a_study_reaches_its_report_through_a_cancelled_job_and_a_time_limit(folder):
     run, line = (
         folder / "run",
-        ["study", "study.toml", "--out", "run", *SETS, "--slurm", "time=10", "gres=gpu:1"],
+        ["study", "study.toml", "--out", "run", *SETS, "--slurm", "time=10"],
     )
     in_process(*line)
     first = queue()
     assert {"filter/multiscript/hi/1", "clean/multiscript/hi", "encode/uniscript/1", "report"} <= set(first)
-    on_gpus = {name.partition("/")[0] for name, (_, gpus) in first.items() if "gpu" in gpus}
-    assert on_gpus == {"pretrain", "evaluate", "geometry"}
     limited, cancelled = "pretrain/multiscript/0", "pretrain/uniscript/0"
     slurm("scontrol", "hold", first[cancelled][0])
     in_process(*line)
@@ -124,6 +123,33 @@ def test_a_job_of_two_tasks_is_preempted_and_ends_as_one_task_does(folder):
     assert states(run)[name] == "done" and "saving step" in log and "resuming from step" in log, log
     assert '"2 × cpu"' in (run / "uniscript/0/model/model.json").read_text("utf-8")
     assert_same_weights(run / "uniscript/0", folder / "in-order/uniscript/0", 2e-3)
+
+
+def test_a_job_that_was_booked_a_gpu_and_finds_none_stops(folder, tmp_path, monkeypatch):
+    (tmp_path / "jax_cuda12_plugin.py").touch()  # enough for the login node
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.delenv("JAX_PLATFORMS")  # there is only loopback here
+    line = ["study", "study.toml", "--out", "idle", "--arm", "uniscript"]
+    in_process(*line, "--until", "tokenizer")
+    in_process(*line, "--slurm", "gres=gpu:1")
+    on_gpus = {name.partition("/")[0] for name, (_, gpus) in queue().items() if "gpu" in gpus}
+    assert on_gpus == {"pretrain", "evaluate", "geometry"}
+    wait_until_idle()
+    job = jobs_of("idle")["pretrain/uniscript/0"]
+    assert job.state == "failed" and "JAX sees only the CPU" in job.message
+    assert not list(Path("idle").rglob("log.jsonl"))
+
+
+@pytest.mark.parametrize("request_", ["--gres=gpu:2", "--gpus-per-task=1"])
+def test_two_tasks_on_a_node_take_a_gpu_each(request_):
+    code = """from xlmindic.study.jobs.slurm import gpus_of_task, host_of_task, visible_gpus
+print([visible_gpus()[at] for at in gpus_of_task()] if gpus_of_task() else visible_gpus(), host_of_task())"""
+    printed = slurm("srun", "--ntasks=2", request_, sys.executable, "-c", code)
+    assert sorted(line.partition(":")[0] for line in printed.splitlines()) == [
+        "['0'] 0/2@127.0.0.1",
+        "['1'] 1/2@127.0.0.1",
+    ]
 
 
 def test_a_bad_option_submits_nothing_and_cancel_empties_the_queue(folder):

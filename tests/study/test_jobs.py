@@ -25,7 +25,7 @@ from tests.split_study import (
 )
 from xlmindic.config.schema import apply_overrides, read_toml
 from xlmindic.config.study import build_study
-from xlmindic.core import machine
+from xlmindic.core import accelerators, machine
 from xlmindic.core.errors import XlmindicError
 from xlmindic.study import measuring
 from xlmindic.study.folder import RunFolder, Stage
@@ -196,27 +196,113 @@ def test_clean_waits_for_a_job(folder):
         in_process("clean", "run")
 
 
+FIRST, SECOND = [0, 1, 2, 3], [8, 9, 10, 11]
+
+
+def slots_on(folder, monkeypatch, devices, usable, asked, **environment):
+    """On a machine with these files in /dev, of whose GPUs JAX can use so many."""
+    for name in devices:
+        (folder / name).touch()
+    monkeypatch.setattr(accelerators, "_DEVICES", folder)
+    monkeypatch.setattr(accelerators, "_WSL_DRIVER", folder / "libcuda")
+    monkeypatch.setattr(accelerators, "cuda_plugin", lambda: 12)
+    monkeypatch.setattr(accelerators, "_COUNT_GPUS", f"print({usable})" if usable else "raise RuntimeError")
+    monkeypatch.setattr(machine, "own_cores", lambda: FIRST + SECOND)
+    with mock.patch.dict(os.environ, environment, clear=True):
+        return local.share_out_machine(asked)
+
+
 @pytest.mark.parametrize(
-    ("devices", "visible", "asked", "expected"),
+    ("devices", "visible", "usable", "asked", "expected"),
     [
-        ([], None, 3, [([0, 1], None), ([2, 3, 8], None), ([9, 10, 11], None)]),
-        (["nvidia0", "nvidia1", "nvidiactl"], None, 3, [([0, 1, 2, 3], "0"), ([8, 9, 10, 11], "1")]),
-        (["nvidia0", "nvidia7"], "4,5,6,7", 2, [([0, 1, 2, 3], "4,5"), ([8, 9, 10, 11], "6,7")]),
-        (["nvidia0"], "", 2, [([0, 1, 2, 3], None), ([8, 9, 10, 11], None)]),
-        (["accel0", "accel1"], None, 2, [([0, 1, 2, 3], "0"), ([8, 9, 10, 11], "1")]),
+        ([], None, 0, 3, [([0, 1], None), ([2, 3, 8], None), ([9, 10, 11], None)]),
+        (["nvidia0", "nvidia1", "nvidiactl"], None, 2, 3, [(FIRST, "0"), (SECOND, "1")]),
+        (["nvidia0", "nvidia7"], "4,5,6,7", 4, 2, [(FIRST, "4,5"), (SECOND, "6,7")]),
+        (["nvidia0"], "", 0, 2, [(FIRST, None), (SECOND, None)]),
+        (["accel0", "accel1"], None, 0, 2, [(FIRST, "0"), (SECOND, "1")]),
+        (["dxg", "libcuda"], None, 1, 2, [(FIRST + SECOND, "0")]),
+        (["dxg"], None, 0, 2, [(FIRST, None), (SECOND, None)]),
     ],
 )
-def test_no_two_jobs_share_a_core_or_a_device(tmp_path, monkeypatch, devices, visible, asked, expected):
-    for name in devices:
-        (tmp_path / name).touch()
-    monkeypatch.setattr(machine, "_DEVICES", tmp_path)
-    monkeypatch.setattr(machine, "own_cores", lambda: [0, 1, 2, 3, 8, 9, 10, 11])
-    with mock.patch.dict(
-        os.environ, {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}, clear=True
-    ):
-        slots = local.share_out_machine(asked)
+def test_no_two_jobs_share_a_core_or_a_device(
+    tmp_path, monkeypatch, devices, visible, usable, asked, expected
+):
+    environment = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+    slots = slots_on(tmp_path, monkeypatch, devices, usable, asked, **environment)
     key = "TPU_VISIBLE_CHIPS" if "accel0" in devices else "CUDA_VISIBLE_DEVICES"
     assert [(slot.cores, slot.environment.get(key)) for slot in slots] == expected
+
+
+def test_a_card_that_jax_cannot_use_leaves_a_job_to_each_core_unless_it_was_booked(
+    tmp_path, monkeypatch, capsys
+):
+    slots = slots_on(tmp_path, monkeypatch, ["nvidia0"], 0, 2)
+    assert [slot.environment["JAX_PLATFORMS"] for slot in slots] == ["cpu", "cpu"]
+    assert "JAX cannot use this machine's GPU" in capsys.readouterr().err
+    with pytest.raises(XlmindicError, match="was given a GPU"):
+        slots_on(tmp_path, monkeypatch, ["nvidia0"], 0, 2, SLURM_GPUS_ON_NODE="1")
+
+
+@pytest.mark.parametrize(
+    ("given", "asks"),
+    [
+        ({"gres": "gpu"}, True),
+        ({"gres": "tmp:9,gpu:a100:10"}, True),
+        ({"gres": "gpu:1,tmp:0"}, True),
+        ({"gpus": 2}, True),
+        ({"pretrain.gpus-per-node": "v100:1"}, True),
+        ({"gres": "gpu:0"}, False),
+        ({"gpus": 0}, False),
+        ({"gres": "tmp:9", "partition": "gpu", "mem-per-gpu": "9G"}, False),
+    ],
+)
+def test_only_a_request_for_a_gpu_holds_a_job_to_it(given, asks):
+    options = slurm.Options(given, RunFolder("run"))
+    assert options.ask_for_gpu(Job("pretrain", ["arm"], on_accelerator=True)) == asks
+    assert not options.ask_for_gpu(Job("corpus", ["arm"]))
+
+
+@pytest.mark.parametrize(
+    ("platforms", "plugin", "remedy"), [("", None, r"\[cuda\]"), ("cpu", 12, "Unset JAX_PLAT")]
+)
+def test_no_gpu_is_booked_for_a_python_that_would_not_use_it(
+    tmp_path, monkeypatch, platforms, plugin, remedy
+):
+    monkeypatch.setenv("JAX_PLATFORMS", platforms)
+    monkeypatch.setattr(accelerators, "cuda_plugin", lambda: plugin)
+    monkeypatch.setattr(slurm, "_call", call := mock.Mock())
+    run, jobs = RunFolder(tmp_path), [Job("corpus", ["a"]), Job("pretrain", ["a"], on_accelerator=True)]
+    with pytest.raises(XlmindicError, match=remedy):
+        slurm.submit(run, jobs, None, slurm.Options({"gres": "gpu:1"}, run), {})
+    assert not call.called
+
+
+def test_a_command_in_an_allocation_with_a_gpu_does_not_compute_on_the_cpu(folder, monkeypatch):
+    monkeypatch.setenv("SLURM_GPUS_ON_NODE", "1")
+    monkeypatch.setattr(accelerators, "is_cpu_chosen", lambda: False)
+    for line in (
+        "study study.toml --out run",
+        "evaluate run/uniscript --task data/tasks/kinds --out scores",
+        "geometry run/uniscript --data data/parallel --out audit",
+    ):
+        with pytest.raises(XlmindicError, match="was given a GPU, and JAX sees only the CPU"):
+            in_process(*line.split())
+
+
+def test_tasks_on_one_node_share_out_its_gpus(monkeypatch):
+    def of_task(node, task, visible="0,1,2,3", **more):
+        own = {
+            "SLURM_STEP_TASKS_PER_NODE": "2(x2),4,3",
+            "SLURM_NODEID": str(node),
+            "SLURM_LOCALID": str(task),
+        }
+        with mock.patch.dict(os.environ, own | more | {"CUDA_VISIBLE_DEVICES": visible}):
+            return slurm.gpus_of_task()
+
+    assert [of_task(0, 0), of_task(1, 1), of_task(2, 3)] == [[0, 1], [2, 3], [3]]
+    assert of_task(0, 1, "0,1", SLURM_GPUS_PER_TASK="2") is None and of_task(0, 1, "") is None
+    with pytest.raises(XlmindicError, match="3 tasks cannot share a node's 4 GPU"):
+        of_task(3, 0)
 
 
 def test_each_kind_of_job_asks_slurm_for_what_it_uses():

@@ -19,8 +19,11 @@ _JOIN_SECONDS = 1200  # the workers of a pod finish their set-up at different ti
 _meetings = itertools.count()
 
 
-def join_hosts(host: str | None) -> None:
-    """`host` is `I/N@ADDRESS:PORT`. Without it, JAX asks the cloud's metadata server."""
+def join_hosts(host: str | None, gpus: Sequence[int] | None = None) -> None:
+    """`host` is `I/N@ADDRESS:PORT`. Without it, JAX asks the cloud's metadata server.
+
+    `gpus` are this process's, of those that it sees. By default it takes them all.
+    """
     # JAX's own service would swallow SIGTERM; the training loop handles it.
     jax.config.update("jax_enable_preemption_service", False)
     if host is None:
@@ -28,7 +31,12 @@ def join_hosts(host: str | None) -> None:
     elif (match := re.fullmatch(r"(\d{1,6})/(\d{1,6})@(.+:\d{1,5})", host)) and int(match[1]) < int(match[2]):
         index, count, address = int(match[1]), int(match[2]), match[3]
         jax.distributed.initialize(
-            address, count, index, cluster_detection_method="deactivate", coordinator_bind_address=address
+            address,
+            count,
+            index,
+            gpus,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=_bind_address(address),
         )
     else:
         raise XlmindicError(
@@ -38,6 +46,13 @@ def join_hosts(host: str | None) -> None:
         # Its collectives hang when the hosts' programs differ in as little as their source files' paths.
         jax.config.update("jax_traceback_in_locations_limit", 0)
     progress.console.quiet = not is_leader()
+
+
+def _bind_address(address: str) -> str:
+    """A machine's own name may mean an address that no other reaches, such as Debian's 127.0.1.1."""
+    name, _, port = address.rpartition(":")
+    is_exact = name == "localhost" or re.fullmatch(r"[\d.]+|\[.*\]", name)
+    return address if is_exact else f"[::]:{port}"
 
 
 def is_leader() -> bool:

@@ -82,7 +82,7 @@ class JobRecord:
         return (home / f"{self.name}.log").absolute()
 
     def begin(self, job: Job, request: Request, state: str, **owner: Any) -> None:
-        """`owner` is `pid`, of the process that runs the graph, or `slurm_name`."""
+        """`owner` is `pid`, of the process that runs the graph, or `slurm_name` with `needs_gpu`."""
         self.log.parent.mkdir(parents=True, exist_ok=True)
         content = {"name": self.name, "job": job, "request": request, "log": str(self.log), **owner}
         self.stored.write(**content, state=state, message="", time=time.time(), logged=_size(self.log))

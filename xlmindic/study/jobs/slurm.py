@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xlmindic.core import progress
+from xlmindic.core.accelerators import refuse_without_gpu_plugin, visible_gpus
 from xlmindic.core.done import fingerprint
 from xlmindic.core.errors import PassingFault, Stopped, XlmindicError, suggest
 from xlmindic.core.files import local_path
@@ -22,6 +23,8 @@ from xlmindic.study.jobs.job import KINDS, Job, JobRecord, Request
 _OURS = "array|chdir|dependency|error|job-name|no-requeue|output|parsable|test-only|wait|wrap"
 _OF_SEVERAL_NODES = ("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu")
 _GPU_COUNTS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
+_ASKS_FOR_GPU = re.compile(r"--(gpus(-per-\w+)?=|(gres|tres-per-task)=(.*[,/])?gpu\b)(?!([^,]*[:=])?0(,|$))")
+_BINDING_GPUS = ("SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU", "SLURM_GPU_BIND")
 _SECONDS_TO_SAVE, _SECONDS_TO_END = 120, 180
 _MOST_STALLS = 2
 _FIRST_PORT, _PORTS = 20_000, 10_000
@@ -116,6 +119,9 @@ class Options:
         options.setdefault("signal", f"USR1@{_warning_seconds(options.get('time', ''))}")
         return [f"--{key}={value}" if value else f"--{key}" for key, value in options.items()]
 
+    def ask_for_gpu(self, job: Job) -> bool:
+        return job.on_accelerator and any(map(_ASKS_FOR_GPU.match, self.of(job)))
+
 
 def _one_gpu(request: str) -> str:
     """Seeds fill several devices only in whole groups, so the cluster does better with one to a job."""
@@ -133,6 +139,8 @@ def submit(
     run: RunFolder, jobs: Sequence[Job], request: Request, options: Options, waiting: Mapping[str, Queued]
 ) -> None:
     """`waiting` has the jobs that are in the queue already, by our names."""
+    if any(map(options.ask_for_gpu, jobs)):
+        refuse_without_gpu_plugin()
     for flags, job in {tuple(options.of(job)): job for job in jobs}.items():
         try:
             _call("sbatch", "--test-only", *flags, script=_script(run, job))
@@ -143,7 +151,7 @@ def submit(
     ids = {name: job.id for name, job in waiting.items()}
     for done, job in enumerate(jobs):
         record, name = JobRecord(run, job.name), slurm_name(run, job.name)
-        record.begin(job, request, "queued", slurm_name=name)
+        record.begin(job, request, "queued", slurm_name=name, needs_gpu=options.ask_for_gpu(job))
         needs = [ids[need] for need in job.needs if need in ids]
         flags = (
             *("--parsable", "--requeue", "--open-mode=append", "--kill-on-invalid-dep=yes"),
@@ -175,9 +183,26 @@ def host_of_task() -> str | None:
     """As `--host` takes it, from Slurm's variables. None for a job of one task."""
     if (count := int(os.environ.get("SLURM_NTASKS", 1))) == 1:
         return None
-    first = _call("scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]).split()[0]
+    nodes = _call("scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]).split()
+    first = nodes[0] if len(nodes) > 1 else "127.0.0.1"
     port = _FIRST_PORT + int(os.environ["SLURM_JOB_ID"]) % _PORTS
     return f"{os.environ['SLURM_PROCID']}/{count}@{first}:{port}"
+
+
+def gpus_of_task() -> list[int] | None:
+    """Its share of its node's. Slurm shows each task all of them, unless an option binds them to tasks."""
+    if not (visible := visible_gpus()) or any(name in os.environ for name in _BINDING_GPUS):
+        return None
+    counts = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])  # such as 2(x3),1
+    by_node = [int(tasks) for tasks, nodes in counts for _ in range(int(nodes or 1))]
+    each, left_over = divmod(len(visible), tasks := by_node[int(os.environ["SLURM_NODEID"])])
+    if left_over:
+        raise XlmindicError(
+            f"{tasks} tasks cannot share a node's {len(visible)} GPU(s) evenly. Leave out --slurm ntasks: "
+            "one task uses all of a node's GPUs."
+        )
+    first = each * int(os.environ["SLURM_LOCALID"])
+    return list(range(first, first + each))
 
 
 def do_submitted_job(record: JobRecord) -> None:
@@ -193,7 +218,7 @@ def do_submitted_job(record: JobRecord) -> None:
         signal.raise_signal(signal.SIGTERM)
 
     if host := host_of_task():
-        join_hosts(host)
+        join_hosts(host, gpus_of_task())
     if is_leader():
         record.update("running", slurm_id=os.environ.get("SLURM_JOB_ID"))
     try:

@@ -10,6 +10,7 @@ from typing import Any
 
 from xlmindic.config.study import Study, build_study
 from xlmindic.core import progress
+from xlmindic.core.accelerators import require_gpu
 from xlmindic.core.errors import Stopped, explain, is_expected, is_refusal
 from xlmindic.core.hosts import is_leader, on_leader, together
 from xlmindic.core.machine import use_compilation_cache
@@ -40,6 +41,8 @@ def do_job(record: JobRecord) -> None:
         with contextlib.ExitStack() as stack:
             on_leader(lambda: stack.enter_context(locked_jobs(record.run, job.arms, [job.name], wait=True)))
             note("running")
+            if stored.get("needs_gpu"):
+                together(require_gpu)
             started = time.monotonic()
             work = _Work(job, request, build_study(request.table, request.source), record.run)
             stage, what, do = work.piece()
