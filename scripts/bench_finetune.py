@@ -1,15 +1,17 @@
-"""A fine-tuning sweep on SIB-200 Hindi, beside the same recipe in transformers + torch.
+"""A fine-tuning sweep on SIB-200 Hindi, beside the same recipe in transformers + torch at its best.
 
-    python scripts/bench_finetune.py --data DIR          a small model: time
-    python scripts/bench_finetune.py --data DIR --hub    a Hub encoder: accuracy
+    python scripts/bench_finetune.py --data DIR          a small model
+    python scripts/bench_finetune.py --data DIR --hub    a Hub encoder
+    python scripts/bench_finetune.py --builtin           a small model, with no data or network
 
-DIR holds tasks/sib200; without it the task comes from the Hub. Both sides start from one checkpoint, and
+DIR holds tasks/sib200; without it the task comes from the Hub. All sides start from one checkpoint, and
 are timed from reading it to the last test score, tokenizing and compiling included. torch gets SDPA
 attention, fused AdamW, padding to each batch's longest text, and sorted batches for scoring.
 """
 
 import argparse
 import dataclasses
+import functools
 import json
 import math
 import os
@@ -18,14 +20,19 @@ import tempfile
 import time
 
 import tokenizers
-import torch
 import transformers
+from safetensors.numpy import save_file
 from scipy import stats
+from torch_modes import ratio, torch_modes
 
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.machine import keep_freed_memory
-from xlmindic.hub.load import load_encoder
+from xlmindic.hub.load import load_config, load_encoder
+from xlmindic.hub.weights import to_transformers
+from xlmindic.models.families import bert_weights
 from xlmindic.report.terminal import print_table
+from xlmindic.study.builtin import write_builtin_data
+from xlmindic.study.folder import RunFolder
 from xlmindic.tasks.evaluate import evaluate
 from xlmindic.tasks.load import load_task
 from xlmindic.tasks.presets import resolve_recipe
@@ -55,8 +62,9 @@ def save_small_model(folder, texts):
         intermediate_size=512,
         max_position_embeddings=128,
     )
-    torch.manual_seed(0)
-    transformers.AlbertModel(config).save_pretrained(folder)
+    config.save_pretrained(folder)
+    own = load_config(folder)
+    save_file(to_transformers(bert_weights(own, 0), own), f"{folder}/model.safetensors", {"format": "pt"})
 
 
 def ours(source, task):
@@ -64,63 +72,62 @@ def ours(source, task):
         return [score.value for score in evaluate(load_encoder(source), task, folder, "xlmindic")]
 
 
-def peer(source, task):
+def peer(mode, source, task):
     recipe, labels = resolve_recipe(task.config, "epochs"), task.labels(["hi"])
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
     splits = {}
     for name, examples in task.splits["hi"].items():
         ids = tokenizer([e.text for e in examples], truncation=True, max_length=recipe.max_length).input_ids
-        splits[name] = [
-            (torch.tensor(row), labels.index(e.labels[0])) for row, e in zip(ids, examples, strict=True)
-        ]
-    return [peer_seed(source, splits, len(labels), recipe, seed) for seed in range(task.config.seeds)]
+        splits[name] = [(row, labels.index(e.labels[0])) for row, e in zip(ids, examples, strict=True)]
+    return [peer_seed(mode, source, splits, len(labels), recipe, seed) for seed in range(task.config.seeds)]
 
 
-def peer_seed(source, splits, classes, recipe, seed):
+def peer_seed(mode, source, splits, classes, recipe, seed):
+    import torch
+
+    def collate(rows):
+        ids, labels = zip(*rows, strict=True)
+        padded = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, ids)), True, padding_value=-1)
+        batch = {
+            "input_ids": padded.clamp(min=0),
+            "attention_mask": padded >= 0,
+            "labels": torch.tensor(labels),
+        }
+        return {name: tensor.to(mode.device) for name, tensor in batch.items()}
+
+    @torch.no_grad()
+    def accuracy(rows):
+        model.eval()
+        rows = sorted(rows, key=lambda row: len(row[0]))
+        batches = [collate(rows[first : first + 32]) for first in range(0, len(rows), 32)]
+        return sum(
+            (forward(**each).logits.argmax(-1) == each["labels"]).sum().item() for each in batches
+        ) / len(rows)
+
     torch.manual_seed(seed)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(source, num_labels=classes)
-    train, best = splits["train"], (-1, None)
-    optimizer, schedule = peer_optimizer(
-        model, recipe, recipe.epochs * math.ceil(len(train) / recipe.batch_size)
-    )
-    for _ in range(recipe.epochs):
-        model.train()
-        for indices in torch.randperm(len(train)).split(recipe.batch_size):
-            model(**collate([train[index] for index in indices])).loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-            schedule.step()
-            optimizer.zero_grad()
-        if (score := peer_accuracy(model, splits["dev"])) >= best[0]:
-            best = score, {name: array.clone() for name, array in model.state_dict().items()}
-    model.load_state_dict(best[1])
-    return peer_accuracy(model, splits["test"])
-
-
-def peer_optimizer(model, recipe, steps):
+    forward, train, best = mode.prepare(model, dynamic=True), splits["train"], (-1, None)
     groups = [
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
     ]
     optimizer = torch.optim.AdamW(groups, lr=recipe.learning_rate, eps=1e-6, fused=True)
-    warmup = round(recipe.warmup_ratio * steps)
-    return optimizer, transformers.get_linear_schedule_with_warmup(optimizer, warmup, steps)
-
-
-def collate(rows):
-    ids, labels = zip(*rows, strict=True)
-    padded = torch.nn.utils.rnn.pad_sequence(ids, batch_first=True, padding_value=-1)
-    return {"input_ids": padded.clamp(min=0), "attention_mask": padded >= 0, "labels": torch.tensor(labels)}
-
-
-@torch.inference_mode()
-def peer_accuracy(model, rows):
-    model.eval()
-    rows = sorted(rows, key=lambda row: len(row[0]))
-    batches = [collate(rows[first : first + 32]) for first in range(0, len(rows), 32)]
-    return sum((model(**batch).logits.argmax(-1) == batch["labels"]).sum().item() for batch in batches) / len(
-        rows
+    steps = recipe.epochs * math.ceil(len(train) / recipe.batch_size)
+    schedule = transformers.get_linear_schedule_with_warmup(
+        optimizer, round(recipe.warmup_ratio * steps), steps
     )
+    for _ in range(recipe.epochs):
+        model.train()
+        for indices in torch.randperm(len(train)).split(recipe.batch_size):
+            forward(**collate([train[index] for index in indices])).loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+        if (score := accuracy(splits["dev"])) >= best[0]:
+            best = score, {name: array.clone() for name, array in model.state_dict().items()}
+    model.load_state_dict(best[1])
+    return accuracy(splits["test"])
 
 
 def timed(sweep, source, task):
@@ -138,25 +145,33 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data", default=os.environ.get("XLMINDIC_DATA"), metavar="DIR")
+    parser.add_argument("--builtin", action="store_true", help="the built-in study's task")
     parser.add_argument(
         "--hub", nargs="?", const=HUB_ENCODER, metavar="MODEL", help=f"by default {HUB_ENCODER}"
     )
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--seeds", type=int, default=9, help="on each side; by default 9")
     arguments = parser.parse_args()
+    if arguments.seeds < 2:
+        parser.error("--seeds must be at least 2, to compare the accuracies")
     keep_freed_memory()  # as `xlmindic evaluate` does. It is for the whole process, so torch has it too
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     config = HUB if arguments.hub else SMALL
     config = dataclasses.replace(config, epochs=arguments.epochs or config.epochs, seeds=arguments.seeds)
-    task = load_task("sib200", config, None, arguments.data)
+    sides = {"xlmindic": ours} | {str(mode): functools.partial(peer, mode) for mode in torch_modes()}
     with tempfile.TemporaryDirectory() as folder:
+        if arguments.builtin:
+            task = load_task("names", config, None, write_builtin_data(RunFolder(f"{folder}/run")))
+        else:
+            task = load_task("sib200", config, None, arguments.data)
         if not arguments.hub:
             save_small_model(folder, [example.text for example in task.examples("train", ["hi"])])
         source = arguments.hub or folder
-        # Downloads and lazy imports are on neither side's clock.
-        transformers.AutoTokenizer.from_pretrained(source), transformers.AutoModel.from_pretrained(source)
-        results = {"xlmindic": timed(ours, source, task), "torch": timed(peer, source, task)}
+        load_encoder(source)  # downloads and lazy imports are on no side's clock
+        if len(sides) > 1:
+            transformers.AutoModel.from_pretrained(source)
+        results = {name: timed(sweep, source, task) for name, sweep in sides.items()}
     report(f"{arguments.hub or 'Small ALBERT'}, {config.seeds} seeds of {config.epochs} epochs", results)
 
 
@@ -167,9 +182,11 @@ def report(title, results):
         for name, result in results.items()
     ]
     print_table(title, ["", "seconds", "CPU seconds", "accuracy", "sd"], rows)
-    mine, theirs = results.values()
-    same = stats.ttest_ind(mine["accuracy"], theirs["accuracy"], equal_var=False).pvalue
-    print(json.dumps({"ratio": theirs["seconds"] / mine["seconds"], "accuracy_p": float(same), **results}))
+    mine, *others = (result["accuracy"] for result in results.values())
+    same = [float(stats.ttest_ind(mine, theirs, equal_var=False).pvalue) for theirs in others]
+    speeds = {name: 1 / result["seconds"] for name, result in results.items()}
+    p_values = [None if math.isnan(p) else p for p in same]  # it is none where no score varies
+    print(json.dumps({"ratio": ratio(speeds), "accuracy_p": p_values, **results}))
 
 
 if __name__ == "__main__":

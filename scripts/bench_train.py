@@ -1,23 +1,17 @@
-"""Time the pretraining step beside transformers + torch, on the CPU or on a GPU.
+"""Time the pretraining step beside transformers + torch at its best, on any device.
 
 Both sides do a whole update: forward, backward, clipping and AdamW, on full rows. Ours also masks inside
-the step; torch gets batches that are already masked. The two take turns, and the median round counts.
+the step; torch gets batches that are already masked. The sides take turns, and the median round counts.
 """
 
 import argparse
 import json
-import multiprocessing
-import os
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # torch shares the GPU
 
 import jax
 import numpy as np
-import torch
-import transformers
+from torch_modes import ratio, torch_modes
 
 from xlmindic.config.training import ModelConfig, PretrainConfig
 from xlmindic.core.machine import keep_freed_memory
@@ -25,13 +19,13 @@ from xlmindic.core.mesh import batch_sharding, make_mesh, place, replicated
 from xlmindic.hub.export import transformers_config
 from xlmindic.models.families import bert_weights, encoder_config
 from xlmindic.pretrain.batches import Rows
+from xlmindic.pretrain.memory import fitted_here
 from xlmindic.pretrain.program import Constants, Program
 from xlmindic.report.terminal import print_table
 from xlmindic.tokenizer.base import SpecialIds
 
 SPECIAL = SpecialIds(pad=0, unk=1, cls=2, sep=3, mask=4)
 FAMILIES = ("albert", "rembert", "modernbert")
-ON_GPU = jax.default_backend() == "gpu"
 
 
 def make_program(family, size):
@@ -40,11 +34,10 @@ def make_program(family, size):
     else:
         model = ModelConfig(family, layers=22 if family == "modernbert" else 12)
         vocabulary = 65_536 if family == "rembert" else 50_000
-        shape = (32, 512) if ON_GPU else (2, 512)
+        shape = (2, 512) if jax.default_backend() == "cpu" else (32, 512)
     settings = PretrainConfig(batch_size=shape[0], sequence_length=shape[1])
-    return Program(
-        encoder_config(model, vocabulary, shape[1]), settings, SPECIAL, make_mesh(jax.devices()[:1])
-    )
+    config = encoder_config(model, vocabulary, shape[1])
+    return fitted_here(Program(config, settings, SPECIAL, make_mesh(jax.devices()[:1])))
 
 
 def random_ids(program):
@@ -64,20 +57,23 @@ def our_steps(program):
     def run(count):
         nonlocal state
         for _ in range(count):
-            state, _ = program.step(state, rows, constants, stop)
+            state, _ = program.step(state, rows, constants, stop, None)
         jax.block_until_ready(state)
 
     return run
 
 
-def torch_steps(program, compiled):
-    device, albert = "cuda" if ON_GPU else "cpu", program.model.family == "albert"
+def torch_steps(program, mode):
+    import torch
+    import transformers
+
+    device, albert = mode.device, program.model.family == "albert"
     # Only ModernBERT has it: its MLM head then runs on the masked positions alone, as ours does.
     keys = transformers_config(program.model, SPECIAL) | {"sparse_prediction": True}
     config = transformers.AutoConfig.for_model(**keys)
     kind = transformers.AutoModelForPreTraining if albert else transformers.AutoModelForMaskedLM
-    model = kind.from_config(config).to(device).train()  # with SDPA, wherever transformers has it
-    forward = torch.compile(model) if compiled else model
+    model = kind.from_config(config).train()  # with SDPA, wherever transformers has it
+    forward = mode.prepare(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     ids = torch.tensor(random_ids(program), device=device).long()
     chosen = torch.rand(ids.shape, device=device) < 0.15
@@ -87,14 +83,11 @@ def torch_steps(program, compiled):
 
     def run(count):
         for _ in range(count):
-            with torch.autocast(device, torch.bfloat16, enabled=ON_GPU):
-                loss = forward(**batch).loss
-            loss.backward()
+            forward(**batch).loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
-        if ON_GPU:
-            torch.cuda.synchronize()
+        mode.wait()
 
     return run
 
@@ -112,22 +105,13 @@ def tokens_per_second(program, sides, rounds, steps):
     return {name: tokens / statistics.median(times) for name, times in seconds.items()}
 
 
-def stock_torch(family, size, rounds, steps):
+def measure(family, size, rounds):
     program = make_program(family, size)
-    return tokens_per_second(program, {"torch": torch_steps(program, compiled=False)}, rounds, steps)
-
-
-def measure(family, size, rounds, steps):
-    program = make_program(family, size)
-    sides = {"xlmindic": our_steps(program)}
-    if ON_GPU:
-        sides |= {"torch": torch_steps(program, compiled=False), "torch.compile": torch_steps(program, True)}
-        return tokens_per_second(program, sides, rounds, steps)
-    # Our malloc settings hold for the whole process, and help torch too. It is timed with and without them.
-    sides["torch, our malloc"] = torch_steps(program, compiled=False)
-    rates = tokens_per_second(program, sides, rounds, steps)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
-        return rates | fresh_process.submit(stock_torch, family, size, rounds, steps).result()
+    sides = {"xlmindic": our_steps(program)} | {
+        str(mode): torch_steps(program, mode) for mode in torch_modes()
+    }
+    steps = 20 if program.platform != "cpu" else 3 if size == "small" else 1
+    return tokens_per_second(program, sides, rounds, steps), str(program.compute.kernel)
 
 
 def main():
@@ -136,30 +120,22 @@ def main():
     parser.add_argument("--model", choices=FAMILIES, help="all by default")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    keep_freed_memory()  # as `xlmindic study` does
-    if ON_GPU and not torch.cuda.is_available():
-        parser.error("JAX has a GPU and torch has none. Install a CUDA build of torch.")
-    steps = 20 if ON_GPU else 3 if arguments.size == "small" else 1
-    rates = {
-        family: measure(family, arguments.size, arguments.rounds, steps)
-        for family in ([arguments.model] if arguments.model else FAMILIES)
-    }
-    ratios = {
-        family: rate["xlmindic"] / max(value for name, value in rate.items() if name != "xlmindic")
-        for family, rate in rates.items()
-    }
+    keep_freed_memory()  # as `xlmindic study` does. It is for the whole process, and torch gains by it too
+    rates, kernels = {}, {}
+    for family in [arguments.model] if arguments.model else FAMILIES:
+        rates[family], kernels[family] = measure(family, arguments.size, arguments.rounds)
+    ratios = {family: found for family, rate in rates.items() if (found := ratio(rate))}
     device = jax.devices()[0].device_kind
     print_table(
         f"Tokens a second, {arguments.size} size, on {device}",
         ["model", *next(iter(rates.values())), "ratio"],
         [
-            [name, *(f"{v:,.0f}" for v in rate.values()), f"{ratios[name]:.2f}"]
+            [name, *(f"{v:,.0f}" for v in rate.values()), f"{ratios[name]:.2f}" if ratios else ""]
             for name, rate in rates.items()
         ],
     )
-    summary = {"size": arguments.size, "device": device, "tokens_per_second": rates, "ratios": ratios}
-    to_stock = min(rate["xlmindic"] / rate["torch"] for rate in rates.values())
-    print(json.dumps({"ratio": min(ratios.values()), "ratio_to_stock_torch": to_stock, **summary}))
+    summary = {"size": arguments.size, "device": device, "attention": kernels, "tokens_per_second": rates}
+    print(json.dumps({"ratio": min(ratios.values(), default=None), **summary, "ratios": ratios}))
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ from xlmindic.study.builtin import read_names
 CANNOT_RUN = {
     "scripts/quickstart.sh": "installs packages, and then runs `xlmindic study`",
     "scripts/test.sh": "runs these tests",
+    "scripts/check_accelerator.sh": "takes minutes: tests/scripts runs one of its parts",
     "./tpu_setup.sh": "installs packages: tests/scripts",
     "--out gs://BUCKET/albert --until": "needs a bucket: the rehearsal",
     "hf auth login": "needs the Hub: the rehearsal",
