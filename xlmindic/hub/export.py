@@ -20,7 +20,7 @@ from xlmindic.hub.load import KIND_KEY, Head, load_encoder, load_head
 from xlmindic.hub.normaliser_steps import why_not_compiled
 from xlmindic.hub.tokenizers import pipeline_of, tokenizer_config, tokenizer_json, write_provenance
 from xlmindic.models.config import EncoderConfig
-from xlmindic.models.encode import frame, outputs_at
+from xlmindic.models.encode import frame, on_devices, outputs_at
 from xlmindic.models.families import family_of
 from xlmindic.models.pretrained import Pretrained, Weights
 from xlmindic.text.normaliser import NORMALISER_VERSION
@@ -120,7 +120,7 @@ def verify(model: Pretrained, folder: Path, held_out: Mapping[str, Sequence[str]
         for language, lines in held_out.items()
     }
     _compare_weights(model, encoder | head)
-    _compare_logits(model, loaded, held_out)
+    _compare_logits(on_devices(model), on_devices(loaded), held_out)
     return agreements
 
 

@@ -23,7 +23,7 @@ def _mixed(bits: jax.Array) -> jax.Array:
 
 def draw_seeds(key: jax.Array, shape: Sequence[int]) -> jax.Array:
     """Random uint32, all different."""
-    first, second = jax.random.key_data(key)
+    first, second = jax.random.key_data(key)[-2:]
     return _mixed(_mixed(jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) ^ first) + second)
 
 

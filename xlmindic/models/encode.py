@@ -18,7 +18,7 @@ from xlmindic.models.attention.choice import checked_kernel
 from xlmindic.models.config import Compute, EncoderConfig
 from xlmindic.models.families import model_skeleton
 from xlmindic.models.layers import call_part
-from xlmindic.models.packing import Inputs, Shape, Text, fill, share_out
+from xlmindic.models.packing import Inputs, Shape, Text, fill, share_out, tokens_at_once
 from xlmindic.models.pretrained import Pretrained, Weights
 
 _BATCH_TOKENS = 1024  # on each device
@@ -113,9 +113,8 @@ def packed_batches(
     framed: Sequence[np.ndarray], batch_tokens: int, devices: int
 ) -> Iterator[tuple[Inputs, Placed]]:
     """Rows are a power of two long, and each batch has the shortest that holds the longest text left."""
-    # A small job gets a small batch, in steps that keep the shapes few.
     total = sum(map(len, framed))
-    tokens = min(batch_tokens, 1 << (total // devices).bit_length())
+    tokens = tokens_at_once(batch_tokens, total, devices)
     # A row that holds three texts or so has little padding. A longer one makes attention dearer.
     roomy = _power_of_two(min(3 * total // len(framed), total))
     shortest = max(min(roomy, _ROW_FOR_SENTENCES), _SHORTEST_ROW)

@@ -148,10 +148,8 @@ class PostNormLayer(Layer):
         self.contract = Dense(config.ffn_size, config.hidden_size, rngs)
         self.output_norm = Norm(config.hidden_size, config.norm_epsilon)
         self.activation = config.activation
-        self.attention_rate, self.output_rate = (
-            config.dropout * drops_attention,
-            config.dropout * drops_output,
-        )
+        self.attention_rate = config.dropout * drops_attention
+        self.output_rate = config.dropout * drops_output
 
     def at_positions(
         self, x: jax.Array, documents: jax.Array, key: jax.Array | None, positions: jax.Array | None

@@ -103,12 +103,18 @@ class Packed:
         return np.split(np.concatenate(outputs)[self.order], self.ends[:-1])
 
 
+def tokens_at_once(most: int, total: int, devices: int) -> int:
+    """On each device. A small job gets a small batch, in steps that keep the shapes few."""
+    return min(most, 1 << (total // devices).bit_length())
+
+
 def prediction_shape(examples: Sequence[Encoded], tokens: int, devices: int, most_reads: int) -> Shape:
     """About `tokens` tokens to a batch on each device. Sizes are coarse, so that models can share a shape."""
     texts = [text for example in examples for text in example.texts]
     length = round_up(max(len(text.ids) for text in texts), 32)
-    rows = max(tokens // length, 1) * devices
-    density = sum(len(text.reads) for text in texts) / sum(len(text.ids) for text in texts)
+    total = sum(len(text.ids) for text in texts)
+    rows = max(tokens_at_once(tokens, total, devices) // length, 1) * devices
+    density = sum(len(text.reads) for text in texts) / total
     reads = min(1 << int(1.5 * density * rows * length).bit_length(), rows * length, most_reads)
     return Shape(rows, length, max(reads, *(len(text.reads) for text in texts)))
 

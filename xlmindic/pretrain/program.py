@@ -80,7 +80,7 @@ class Program:
         """With XLA's attention, unless the devices' kernel agrees with it on them."""
         compute = self.compute
         kernel = checked_kernel(self.model, self.mesh, compute.dtype, self.settings.sequence_length, True)
-        return self if self.kernel or kernel == compute.kernel else replace(self, kernel=kernel)
+        return self if kernel == compute.kernel else replace(self, kernel=kernel)
 
     @property
     def optimizer(self) -> optax.GradientTransformation:

@@ -22,6 +22,7 @@ from xlmindic.hub.load import Head, load_encoder, load_head
 from xlmindic.hub.through_torch import load_through_torch
 from xlmindic.hub.tokenizers import HubTokenizer
 from xlmindic.models.config import Compute, EncoderConfig
+from xlmindic.models.encode import on_devices
 from xlmindic.models.families import model_skeleton, stored_config
 from xlmindic.models.foreign import ForeignModel
 from xlmindic.models.pretrained import Pretrained, Weights
@@ -119,7 +120,8 @@ class Loaded:
                 "and load that task's folder."
             )
         head, weights = found
-        return dataclasses.replace(self.encoder, read_weights=lambda: self.encoder.weights | weights), head
+        model = dataclasses.replace(self.encoder, read_weights=lambda: self.encoder.weights | weights)
+        return on_devices(model), head
 
     def predict(self, inputs: list[Any]) -> list[Any]:
         model, head = self._with_head

@@ -136,6 +136,8 @@ def _step(training: Training, state: TrainState, batch: PackedBatch, keys: jax.A
 @functools.partial(jax.jit, static_argnums=0)
 def _outputs(network: Network, weights: Weights, batch: PackedBatch, label_sets: jax.Array) -> jax.Array:
     allowed = label_sets[batch.label_sets]
+    if weights["classifier.bias"].ndim == 1:  # one model's, which would be copied to add the axis outside
+        weights = {name: array[None] for name, array in weights.items()}
     return _for_each_seed(lambda own: network.kind.outputs(network.logits(own, batch), allowed), weights)
 
 
@@ -325,7 +327,7 @@ def predict(
             f"{model.name} has no {kind.name} head for these labels. Load a fine-tuned model."
         )
     grid, encoded = DeviceGrid(1, jax.local_device_count()), list(map(vocabulary.renumber, encoded))
-    one_seed = grid.put({name: weights[name][None] for name in shapes})
+    one_seed = grid.put({name: weights[name] for name in shapes})
     packed = pack(encoded, scoring_shape(encoded, grid.devices_per_seed))
     [outputs] = network.outputs(grid, one_seed, packed, np.ones((1, len(labels)), bool))
     return [kind.shown(coder.decode(*pair)) for pair in zip(examples, outputs, strict=True)]
