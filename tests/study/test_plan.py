@@ -40,7 +40,7 @@ def test_a_small_study_compiles_for_a_v3(command, finished_study):
 
 
 def test_a_step_that_does_not_fit_gets_a_setting_that_does(command, finished_study):
-    keys = ("batch_size=2048", "sequence_length=4096")
+    keys = ("batch_size=65536", "sequence_length=1024", "microbatches=1")
     result = plan(command, finished_study, *(f"--set=pretrain.{key}" for key in keys))
     assert not result["fits"]
     assert result["gib_per_core"] > result["capacity_gib"] > result["remedy_gib_per_core"]
