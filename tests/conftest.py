@@ -1,6 +1,8 @@
+import ctypes
 import gc
 import importlib.metadata
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import filelock
 import hypothesis
+import psutil
 import pytest
 
 # Set before JAX loads: eight simulated devices, and no search for a TPU or its metadata server.
@@ -74,6 +77,15 @@ def own_cache(common_folder):
 
     os.environ["XLMINDIC_CACHE"] = str(common_folder / "cache")
     use_compilation_cache()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def memory_given_back():
+    """Commands that run in this process tell glibc to keep freed memory, and Hub models leave GB of it."""
+    yield
+    if platform.libc_ver()[0] == "glibc" and psutil.Process().memory_info().rss > 4 * 2**30:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @pytest.fixture(scope="module")

@@ -134,7 +134,7 @@ def test_a_job_that_was_booked_a_gpu_and_finds_none_stops(folder, tmp_path, monk
     in_process(*line, "--until", "tokenizer")
     in_process(*line, "--slurm", "gres=gpu:1")
     on_gpus = {name.partition("/")[0] for name, (_, gpus) in queue().items() if "gpu" in gpus}
-    assert on_gpus == {"pretrain", "evaluate", "geometry"}
+    assert on_gpus == {"pretrain", "evaluate", "untrained", "geometry"}
     wait_until_idle()
     job = jobs_of("idle")["pretrain/uniscript/0"]
     assert job.state == "failed" and "JAX sees only the CPU" in job.message

@@ -137,5 +137,5 @@ def test_two_hosts_need_a_folder_that_both_see(command, tmp_path, shared, status
         results = list(pool.map(host, range(2)))
     assert [result.returncode for result in results] == [0 if shared else 1] * 2, results[0].stderr
     found = json.loads(results[0].stdout.splitlines()[-1])
-    assert [check["status"] for check in found["checks"]] == ["ok", "ok", "ok", status, "ok"]
+    assert [check["status"] for check in found["checks"]] == ["ok", "ok", "ok", "ok", status, "ok"]
     assert not list(tmp_path.glob("*/out/*"))

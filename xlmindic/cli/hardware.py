@@ -66,8 +66,7 @@ def _describe(plan: "Plan") -> dict[str, str]:
         "parameters": f"{plan.parameters:,}",
         "attention": ", ".join(dict.fromkeys(plan.attention.values())),
         "microbatches": str(plan.microbatches),
-        f"GiB a device, of {plan.capacity_gib}": f"{plan.gib_per_core:.2f}"
-        + ("" if plan.fits else " or more"),
+        f"GiB a device, of {plan.capacity_gib}": f"{plan.gib_per_core:.2f}{'' if plan.fits else ' or more'}",
         "TFLOP a step": f"{plan.flops_per_step / 1e12:,.3g}",
         "tokens": f"{plan.tokens:,}",
         f"estimated seconds a step, at {plan.utilisation:.0%} of peak": f"{plan.seconds_per_step:.3g}",

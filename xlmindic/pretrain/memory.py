@@ -96,14 +96,16 @@ def fit_step(program: Program, capacity: float) -> StepMemory:
         return _compiled(program, capacity)
     room = capacity * (_FILLED_ON_A_CPU / jobs_at_once() if program.platform == "cpu" else _FILLED)
     state, row = _state_gib(program.model, settings), _row_gib(program.model, settings, program.compute.dtype)
-    count = 0
+    count, tried = 0, []
     while True:
         # Each compilation may take minutes, so what the last one needed says which to try next.
         divisors = (each for each in range(count + 1, rows) if rows % each == 0)
         count = next((each for each in divisors if state + rows // each * row <= room), rows)
         fit = _compiled(program if count == 1 else _with(program, microbatches=count), capacity)
+        tried.append(fit)
         if (fit.fits and fit.gib <= room) or count == rows:
-            return fit
+            # Not always the last: microbatches need room for the sum of their gradients.
+            return min(reversed(tried), key=lambda each: each.gib if each.fits else math.inf)
         row = (fit.gib - state) / (rows // count)
 
 

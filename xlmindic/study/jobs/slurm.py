@@ -193,6 +193,8 @@ def gpus_of_task() -> list[int] | None:
     """Its share of its node's. Slurm shows each task all of them, unless an option binds them to tasks."""
     if not (visible := visible_gpus()) or any(name in os.environ for name in _BINDING_GPUS):
         return None
+    if len(visible) < int(os.environ.get("SLURM_GPUS_ON_NODE", 0)):  # bound in some other way
+        return None
     counts = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])  # such as 2(x3),1
     by_node = [int(tasks) for tasks, nodes in counts for _ in range(int(nodes or 1))]
     each, left_over = divmod(len(visible), tasks := by_node[int(os.environ["SLURM_NODEID"])])
