@@ -128,13 +128,7 @@ def outputs(export, texts):
     return found
 
 
-def make(release, folder, scratch):
-    def xlmindic(*arguments, cwd=folder):
-        settings = {"PYTHONPATH": str(release), "XLMINDIC_CACHE": str(scratch / "cache")}
-        settings |= {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-        command = [sys.executable, "-c", COMMAND, str(release), *arguments]
-        subprocess.run(command, cwd=cwd, env=os.environ | settings, check=True)
-
+def make(xlmindic, folder, scratch):
     texts = write_data(folder)
     save_encoder(folder / "encoder", texts)
     xlmindic("study", "study.toml", "--out", "run")
@@ -162,31 +156,50 @@ def make(release, folder, scratch):
     for weights in folder.glob("run/*/0/model/weights.safetensors"):
         assert weights.read_bytes() == (resumed / weights.relative_to(folder)).read_bytes()
 
+
+def pack(folder, path_of_archive, private):
+    def anonymous(member):
+        return member.replace(uid=0, gid=0, uname="", gname="", mtime=int(member.mtime), deep=False)
+
     # Figures are most of the bytes, and nothing reads them. The page holds them too.
     for figure in [*folder.rglob("*.png"), *folder.rglob("*.pdf")]:
         figure.unlink()
     page = folder / "run/report.html"
     page.write_text(re.sub(r"base64,[\w+/=]+", "base64,", page.read_text("utf-8")), "utf-8")
-
-
-def pack(folder, private):
-    def anonymous(member):
-        return member.replace(uid=0, gid=0, uname="", gname="", mtime=int(member.mtime), deep=False)
-
     for mark in folder.rglob("commit_success.txt"):  # Orbax notes where it saved, and never reads that
         mark.write_text(mark.read_text().replace(f"{folder.resolve()}/", ""))
     for path in folder.rglob("*"):
         content = str(path.relative_to(folder)).encode() + (path.read_bytes() if path.is_file() else b"")
         assert not [word for word in private if word.encode() in content], path
-    with tarfile.open(ARCHIVE, "w:xz", preset=9) as archive:
+    with tarfile.open(path_of_archive, "w:xz", preset=9) as archive:
         for path in sorted(folder.iterdir()):
             archive.add(path, path.name, filter=anonymous)
 
 
-if __name__ == "__main__":
+def pin(make, archive):
+    """`make` fills a folder by running the release that the command line names."""
     with tempfile.TemporaryDirectory() as temporary:
-        release, folder = Path(sys.argv[1]).resolve(), Path(temporary) / "study"
-        make(release, folder, Path(temporary) / "scratch")
+        release, folder, scratch = (
+            Path(sys.argv[1]).resolve(),
+            Path(temporary, "study"),
+            Path(temporary, "scratch"),
+        )
+
+        def xlmindic(*arguments, cwd=folder):
+            settings = {"PYTHONPATH": str(release), "XLMINDIC_CACHE": str(scratch / "cache")}
+            settings |= {
+                "JAX_PLATFORMS": "cpu",
+                "TPU_SKIP_MDS_QUERY": "1",
+                "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+            }
+            command = [sys.executable, "-c", COMMAND, str(release), *arguments]
+            subprocess.run(command, cwd=cwd, env=os.environ | settings, check=True)
+
+        make(xlmindic, folder, scratch)
         # A short host name turns up in any binary file, so it is looked for where TensorBoard puts it.
-        assert all(path.suffix == ".host" for path in folder.rglob("events.*"))
-        pack(folder, [temporary, str(release), sys.prefix])
+        assert all(path.suffix in (".host", ".xlmindic") for path in folder.rglob("events.*"))
+        pack(folder, archive, [temporary, str(release), sys.prefix])
+
+
+if __name__ == "__main__":
+    pin(make, ARCHIVE)

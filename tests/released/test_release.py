@@ -1,6 +1,5 @@
 """A run folder that the first release made still opens, with nothing redone. make.py made it."""
 
-import csv
 import dataclasses
 import json
 import shutil
@@ -12,39 +11,14 @@ from safetensors.numpy import load_file
 
 from tests.command import xlmindic
 from tests.released.make import outputs
+from tests.released.reading import TABLES, assert_holds, costly_files, read_table
 
 ARMS = ("multiscript", "uniscript", "continued")
-TABLES = ("scores.csv", "comparison.csv", "means.csv", "geometry.csv", "geometry_differences.csv")
 
 
 @pytest.fixture
 def folder(released_run):
     return released_run.parent
-
-
-def costly_files(folder):
-    """When each file of the text, the models and their results was written."""
-    patterns = ["*/0/**/*", *(f"_shared/{kind}-*/**/*" for kind in ("corpus", "tokenizer", "shards"))]
-    paths = [path for pattern in patterns for path in (folder / "run").glob(pattern) if path.is_file()]
-    return {path: path.stat().st_mtime_ns for path in paths if path.name != "latest.json"}
-
-
-def read_table(path):
-    def value(cell):
-        try:
-            return float(cell)
-        except ValueError:
-            return cell
-
-    with path.open(encoding="utf-8") as file:
-        return [{column: value(cell) for column, cell in row.items()} for row in csv.DictReader(file)]
-
-
-def assert_holds(path, released, tolerance):
-    """A later release may add columns."""
-    assert released
-    for row, expected in zip(read_table(path), released, strict=True):
-        assert {key: row[key] for key in expected} == pytest.approx(expected, abs=tolerance, nan_ok=True)
 
 
 @pytest.mark.parametrize("report", ["kept", "deleted"])
