@@ -125,9 +125,8 @@ def _cheapest_length(sizes: Sequence[int], longest: int, hidden_size: int) -> in
     def cost(length: int) -> int:
         return _first_fit(sizes, length)[1] * length * (3 * hidden_size + length)
 
-    step = 2 if jax.default_backend() == "cpu" and longest <= 128 else 8
-    shortest = round_up(longest, step)
-    return min(range(shortest, 2 * shortest + 1, step), key=cost)
+    shortest = round_up(longest, 16)  # attention is slower on rows that fill no whole number of vectors
+    return min(range(shortest, 2 * shortest + 1, 16), key=cost)
 
 
 def tokens_per_device(config: EncoderConfig) -> int:
