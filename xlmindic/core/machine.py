@@ -26,8 +26,14 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc" and not may_use_accelerator():
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_MAX, 0)
-        mallopt(_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_TRIM_THRESHOLD, -1)  # never: a base-size step frees several GiB
         mallopt(_ARENA_MAX, 1)  # a thread's own arena cannot hold a large block
+
+
+def release_freed_memory() -> None:
+    """Gives back what `keep_freed_memory` has kept, once a piece of work is over."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def use_compilation_cache(shared: UPath | None = None) -> None:
