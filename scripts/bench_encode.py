@@ -18,7 +18,7 @@ from torch_modes import ratio, torch_modes
 
 import xlmindic
 from xlmindic.core.machine import keep_freed_memory
-from xlmindic.geometry.parallel import read_parallel
+from xlmindic.data.parallel import read_parallel
 from xlmindic.report.terminal import print_table
 
 ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -31,8 +31,8 @@ from xlmindic.hub.load import load_config, load_encoder
 from xlmindic.hub.weights import to_transformers
 from xlmindic.models.families import bert_weights
 from xlmindic.report.terminal import print_table
+from xlmindic.store.folder import RunFolder
 from xlmindic.study.builtin import write_builtin_data
-from xlmindic.study.folder import RunFolder
 from xlmindic.tasks.evaluate import evaluate
 from xlmindic.tasks.load import load_task
 from xlmindic.tasks.presets import resolve_recipe

@@ -108,7 +108,7 @@ def bench_metrics(options):
 
 def sentences_for(model, options):
     if options.data:
-        from xlmindic.geometry.parallel import read_parallel
+        from xlmindic.data.parallel import read_parallel
 
         rows = zip(*read_parallel(options.data).sentences.values(), strict=True)
         return list(itertools.islice(itertools.chain.from_iterable(rows), options.sentences))

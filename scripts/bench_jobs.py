@@ -22,11 +22,11 @@ from bench_corpus import real_lines, write_input
 
 from xlmindic.config.schema import read_toml
 from xlmindic.config.study import build_study
+from xlmindic.launch.job import stored_jobs
 from xlmindic.report.terminal import print_table
-from xlmindic.study.folder import RunFolder, Stage
-from xlmindic.study.input_copies import InputCopies
+from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.input_copies import InputCopies
 from xlmindic.study.inputs import find_inputs
-from xlmindic.study.jobs.job import stored_jobs
 from xlmindic.tokenizer.train import train_tokenizer
 
 CORES = sorted(os.sched_getaffinity(0))[:2]

@@ -22,8 +22,8 @@ from xlmindic.pretrain.first_weights import first_weights
 from xlmindic.pretrain.objective import Objective
 from xlmindic.pretrain.program import HELD_OUT_MASK_RATE, Constants, Program
 from xlmindic.report.terminal import print_table
-from xlmindic.study.folder import RunFolder, Stage
-from xlmindic.study.input_copies import InputCopies
+from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.input_copies import InputCopies
 from xlmindic.study.inputs import find_inputs
 from xlmindic.study.text import training_text
 

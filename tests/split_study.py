@@ -7,8 +7,8 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 from tests.small_study import write_study
-from xlmindic.study.folder import RunFolder
-from xlmindic.study.status import read_status
+from xlmindic.ops.status import read_status
+from xlmindic.store.folder import RunFolder
 
 LONG = ["pretrain.steps=400", "pretrain.checkpoint_every=40", "floors=ngrams"]
 
@@ -20,7 +20,7 @@ def write_split_study(folder, patch):
     hindi.with_name("hi.more.txt").write_text(text * 2, "utf-8")
     hindi.write_text(text * 2, "utf-8")
     patch.setattr("xlmindic.corpus.slices.SMALLEST_BYTES", int(1.5 * len(text.encode())))
-    patch.setattr("xlmindic.study.jobs.graph._ENCODED_BY_ONE_JOB", 4 * len(text.encode()))
+    patch.setattr("xlmindic.study.graph._ENCODED_BY_ONE_JOB", 4 * len(text.encode()))
     patch.chdir(folder)
     return folder
 

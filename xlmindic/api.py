@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from xlmindic.models.pretrained import Pretrained
     from xlmindic.report.page import Block
-    from xlmindic.study.models import Loaded
+    from xlmindic.store.models import Loaded
 
     Location = str | os.PathLike[str] | UPath
 
@@ -132,7 +132,7 @@ def load(model: Location, scheme: str | Sequence[str] = (), *, language: str | N
 
     `scheme` transliterates for a model from elsewhere. `language` chooses among a task's per-language models.
     """
-    from xlmindic.study.models import load_any
+    from xlmindic.store.models import load_any
 
     return Model(load_any(str(model), _names(scheme), language))
 
@@ -198,10 +198,10 @@ def run_study(
     sbatch's options, with which the jobs are submitted; it then returns without their results.
     """
     from xlmindic.config.study import build_study, geometry_table
+    from xlmindic.launch import local
+    from xlmindic.launch.job import Request
+    from xlmindic.store.folder import RunFolder, Stage
     from xlmindic.study import builtin
-    from xlmindic.study.folder import RunFolder, Stage
-    from xlmindic.study.jobs import local
-    from xlmindic.study.jobs.job import Request
 
     keep_freed_memory()
     if sum(each is not None for each in (seed, jobs, slurm)) > 1:
@@ -225,11 +225,9 @@ def run_study(
     config, stage = build_study(table, source), Stage.named(until)
     config.choose_arms(arm, seed)
     run = RunFolder(str(out or f"runs/{config.name}"))
-    with (
-        contextlib.nullcontext() if jobs is None else local.Machine(local.share_out_machine(jobs)) as machine
-    ):
-        from xlmindic.study.jobs import launch
-        from xlmindic.study.run import run_stages
+    with contextlib.nullcontext() if jobs is None else local.Machine(local.divide_machine(jobs)) as machine:
+        from xlmindic.launch import side_by_side
+        from xlmindic.launch.in_order import run_stages
 
         if study is None and "data" not in table:
             config = build_study(table := table | {"data": builtin.write_builtin_data(run)}, source)
@@ -237,9 +235,9 @@ def run_study(
         request = Request(table, source, stage, arm, overwrite, profile, identity)
         summary: Sequence[Block] | None
         if machine:
-            summary = launch.run_here(config, run, request, machine)
+            summary = side_by_side.run_here(config, run, request, machine)
         elif slurm is not None:
-            summary = launch.submit(config, run, request, slurm)
+            summary = side_by_side.submit(config, run, request, slurm)
         else:
             use_compilation_cache(run.compiled)
             summary = run_stages(config, run, stage, arm, overwrite, profile, identity, seed)
@@ -264,8 +262,8 @@ def evaluate(
     `settings` are a task's keys, such as `seeds`, `languages` and `learning_rate`. Saved seeds are reused.
     The n-gram floor of each task goes in floors.csv.
     """
+    from xlmindic.ops.standalone import evaluate_tasks, find_task
     from xlmindic.stats.scores import COLUMNS
-    from xlmindic.study.standalone import evaluate_tasks, find_task
 
     keep_freed_memory()
     tasks = [find_task(source, _plain(settings), _name(data)) for source in _names(task)]
@@ -342,8 +340,8 @@ def _audit(
 ) -> None:
     """For callers that have no use for the table, which is large at many languages."""
     from xlmindic.config.evaluation import GeometryConfig
-    from xlmindic.study.models import load_measurable
-    from xlmindic.study.standalone import audit_models
+    from xlmindic.ops.standalone import audit_models
+    from xlmindic.store.models import load_measurable
 
     keep_freed_memory()
     by_source = {
@@ -374,7 +372,7 @@ def export(
     show: bool = False,
 ) -> Path | UPath:
     """Writes RUN/ARM[/SEED], its model of `task`, or a task's kept model, as a transformers folder."""
-    from xlmindic.study.export import export_model
+    from xlmindic.ops.export import export_model
 
     _print(export_model(str(model), str(to), _name(task), language, push, public, overwrite), show)
     return _location(to)

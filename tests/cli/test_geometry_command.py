@@ -12,8 +12,8 @@ from xlmindic.config.evaluation import GeometryConfig
 from xlmindic.config.schema import build
 from xlmindic.core.errors import XlmindicError
 from xlmindic.report.page import Section
-from xlmindic.study import models
-from xlmindic.study.folder import RunFolder
+from xlmindic.store import models
+from xlmindic.store.folder import RunFolder
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import importlib.metadata
 import pytest
 
 from xlmindic.cli import main
-from xlmindic.core.errors import PassingFault, XlmindicError
+from xlmindic.core.errors import TransientError, XlmindicError
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from xlmindic.core.errors import PassingFault, XlmindicError
         (PermissionError("no"), 1, False),
         (OSError(errno.ENOSPC, "full"), 1, False),
         (OSError("Forbidden: b/bucket/o"), 1, False),
-        (PassingFault("the bucket is silent"), 75, False),
+        (TransientError("the bucket is silent"), 75, False),
         (ConnectionResetError("reset"), 75, False),
         (TimeoutError(), 75, False),
         (RuntimeError("the device halted"), 75, True),

@@ -53,7 +53,7 @@ def test_overrides_are_read_as_a_shell_leaves_them():
         ("arms.b.model.layer=2", "unknown key 'arms.b.model.layer'"),
         ("pretrain.steps=many", "pretrain.steps must be a whole number"),
         ("pretrain.remat=1", "true or false"),
-        ("pretrain.learning_rate=0", "pretrain.learning_rate: 0.0 is out of range"),
+        ("pretrain.learning_rate=0", "pretrain.learning_rate: 0 is out of range"),
         ("pretrain.learning_rate=nan", "must be a number"),
         ("pretrain.microbatches=3", "does not divide"),
         ("model.heads=7", "do not divide"),

@@ -9,7 +9,7 @@ from xlmindic.config.corpus import CorpusConfig, Source
 from xlmindic.core.done import Record, fingerprint, identity
 from xlmindic.core.errors import Damaged, XlmindicError
 from xlmindic.core.files import as_path, write_bytes
-from xlmindic.geometry.parallel import Parallel
+from xlmindic.data.parallel import Parallel
 from xlmindic.models.config import EncoderConfig
 from xlmindic.tasks.presets import Recipe
 
@@ -160,7 +160,7 @@ def test_damaged_work_is_done_again_with_one_warning_unless_it_is_dear(record, c
     record.write(size=3)
     write_bytes(record.path, record.path.read_bytes().replace(b'"size": 3', b'"size": 7'))
     with pytest.raises(Damaged, match=r"m\.json is damaged\. Mend it\."):
-        dataclasses.replace(record, remedy="Mend it.", is_dear=True).is_done()
+        dataclasses.replace(record, remedy="Mend it.", raise_if_corrupt=True).is_done()
     assert record.exists() and not record.is_done()
     assert record.once(lambda: {"size": 4})["size"] == 4
     assert capsys.readouterr().err.count("m.json is damaged") == 1

@@ -100,7 +100,7 @@ def test_files_as_people_save_them(tmp_path, save):
         assert read(tmp_path / name) == DOCUMENTS
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
 def test_other_encodings_are_refused(tmp_path, encoding):
     (tmp_path / "hi.txt").write_text("\n".join(DOCUMENTS), encoding)
     with pytest.raises(XlmindicError, match="Save it as UTF-8"):

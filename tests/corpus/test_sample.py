@@ -1,14 +1,14 @@
 import pytest
 
 from xlmindic.config.corpus import TokenizerConfig
-from xlmindic.corpus.clean import language_shares, tokenizer_sample
+from xlmindic.corpus.clean import sampling_probabilities, tokenizer_sample
 
 
 def test_shares_follow_the_temperature():
     sizes = {"hi": 9e10, "as": 1e10}
-    assert language_shares(sizes, 1) == pytest.approx({"hi": 0.9, "as": 0.1})
-    assert language_shares(sizes, 2) == pytest.approx({"hi": 0.75, "as": 0.25})
-    assert language_shares(sizes, 0.001) == pytest.approx({"hi": 1, "as": 0})
+    assert sampling_probabilities(sizes, 1) == pytest.approx({"hi": 0.9, "as": 0.1})
+    assert sampling_probabilities(sizes, 2) == pytest.approx({"hi": 0.75, "as": 0.25})
+    assert sampling_probabilities(sizes, 0.001) == pytest.approx({"hi": 1, "as": 0})
 
 
 @pytest.mark.parametrize("characters", [60_000, 10**8])

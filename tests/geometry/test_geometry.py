@@ -12,9 +12,9 @@ from tests.tiny import tiny_pretrained
 from xlmindic.config.evaluation import GeometryConfig
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path
+from xlmindic.data.parallel import Parallel, read_parallel
 from xlmindic.geometry import equality
 from xlmindic.geometry.measure import geometry_folder, load_geometry, measure_geometry, measure_once
-from xlmindic.geometry.parallel import Parallel, read_parallel
 from xlmindic.geometry.records import COLUMNS, records, write_differences, write_geometry
 from xlmindic.geometry.result import Geometry
 from xlmindic.hub.load import load_encoder

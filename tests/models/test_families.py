@@ -72,7 +72,7 @@ def test_a_family_in_one_new_file_pretrains_encodes_and_round_trips(toy, tmp_pat
     model = Pretrained("toy", config, tokenizer, "toy", lambda: weights)
     [(inputs, _)] = packed_batches(frame(model, tokenizer.encode(TEXTS[:1])), 1, 1)
     encoder = families.model_skeleton(config, Compute()).bind(jax.device_put(weights)).encoder
-    alone = jax.jit(encoder.at_reads)(inputs, np.array([0]))
+    alone = jax.jit(encoder.states_at)(inputs, np.array([0]))
     np.testing.assert_allclose(encode(model, TEXTS, pooling="first")[:1], alone, atol=1e-5)
 
     (folder := tmp_path / "export").mkdir()

@@ -128,7 +128,9 @@ def test_a_head_gives_transformers_logits_and_keeps_its_pooling_in_an_export(tmp
         text: Text = example.texts[0]
         for each in (peer, exported):
             expected = each(torch.tensor([text.ids])).logits.detach()
-            np.testing.assert_allclose(logits, expected if kind.pools else expected[0, text.reads], atol=1e-4)
+            np.testing.assert_allclose(
+                logits, expected if kind.pools else expected[0, text.output_positions], atol=1e-4
+            )
 
 
 @pytest.mark.parametrize(

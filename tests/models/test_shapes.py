@@ -73,11 +73,15 @@ def test_an_id_out_of_range_is_never_clamped():
 
 @pytest.mark.parametrize("family", ["albert", "bert"])
 def test_the_last_layer_on_the_reads_alone_gives_the_same_states(family):
-    config, inputs, reads = tiny_config(family), alone([2, 7, 8, 9, 3], [2, 11, 3]), np.array([0, 3, 11])
+    config, inputs, output_positions = (
+        tiny_config(family),
+        alone([2, 7, 8, 9, 3], [2, 11, 3]),
+        np.array([0, 3, 11]),
+    )
     inputs.documents[1] *= 2
 
     def both(weights):
         encoder = model_skeleton(config, Compute()).bind(weights).encoder
-        return encoder.at_reads(inputs, reads), encoder(inputs).reshape(20, -1)[reads]
+        return encoder.states_at(inputs, output_positions), encoder(inputs).reshape(20, -1)[output_positions]
 
     np.testing.assert_allclose(*jax.jit(both)(random_weights(config)), atol=1e-5)

@@ -14,7 +14,7 @@ import pytest
 from tests.core.test_hosts import last_word, two_hosts
 from xlmindic.config.training import PretrainConfig
 from xlmindic.core.done import with_checksum
-from xlmindic.core.errors import Damaged, PassingFault, XlmindicError
+from xlmindic.core.errors import Damaged, TransientError, XlmindicError
 from xlmindic.core.mesh import make_mesh, state_sharding
 from xlmindic.models.step import TrainState
 from xlmindic.pretrain import checkpoints
@@ -114,7 +114,7 @@ def test_a_network_fault_is_not_called_damage(folder, monkeypatch):
         raise ValueError("could not read") from ConnectionResetError()
 
     monkeypatch.setattr(checkpoints.ocp, "load", load)
-    with pytest.raises(PassingFault, match="2 could not be read"):
+    with pytest.raises(TransientError, match="2 could not be read"):
         restored_step(folder)
     assert (folder / "2").exists()
 

@@ -18,7 +18,7 @@ from xlmindic.config.training import PretrainConfig, SignalConfig
 from xlmindic.core.mesh import make_mesh
 from xlmindic.models.config import Compute
 from xlmindic.models.families import model_skeleton
-from xlmindic.pretrain.batches import PackedCorpus, Pairs, RowLayout, Rows, SecondForm
+from xlmindic.pretrain.batches import PackedCorpus, Pairs, RowLayout, Rows, TransliteratedView
 from xlmindic.pretrain.objective import contrastive_loss
 from xlmindic.pretrain.program import Constants, Program
 from xlmindic.study.builtin import read_names
@@ -36,7 +36,7 @@ def test_the_probability_holds_for_documents_however_long_their_second_form_is(p
     forms = [[[start + n] + [5] * size for n in range(40)] for start, size in ((10, 6), (110, 6 * stretch))]
     with tempfile.TemporaryDirectory() as folder:
         first, second = (write_shards(Path(folder, str(n)), {"hi": form}) for n, form in enumerate(forms))
-        packed = PackedCorpus(first, LAYOUT, np.ones(206, bool), 1, SecondForm(second, probability))
+        packed = PackedCorpus(first, LAYOUT, np.ones(206, bool), 1, TransliteratedView(second, probability))
         counts = np.bincount(packed.training_rows(0, range(2000)).ids.ravel(), minlength=206)
         frequencies = packed.token_frequencies()
     written, transliterated = counts[10:50], counts[110:150]

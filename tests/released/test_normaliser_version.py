@@ -9,9 +9,9 @@ import transformers
 import xlmindic
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.hub.load import load_encoder
-from xlmindic.study import standalone
-from xlmindic.study.folder import RunFolder
-from xlmindic.study.models import resolve_tokenizer
+from xlmindic.ops import standalone
+from xlmindic.store.folder import RunFolder
+from xlmindic.store.models import resolve_tokenizer
 
 JOINED, EYELASH, REPH = "दर्\u200dया", "दऱ्या", "दर्या"
 

@@ -32,7 +32,7 @@ from xlmindic.core.done import fingerprint
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.models.families import stored_config
 from xlmindic.report import page
-from xlmindic.study.models import resolve_tokenizer
+from xlmindic.store.models import resolve_tokenizer
 
 BASELINE, ARM = ARMS = ("multiscript", "uniscript")
 TESTS = f"{ARM} against {BASELINE}: mean ± standard deviation, in percent"

@@ -143,7 +143,7 @@ def test_a_job_that_was_booked_a_gpu_and_finds_none_stops(folder, tmp_path, monk
 
 @pytest.mark.parametrize("request_", ["--gres=gpu:2", "--gpus-per-task=1"])
 def test_two_tasks_on_a_node_take_a_gpu_each(request_):
-    code = """from xlmindic.study.jobs.slurm import gpus_of_task, host_of_task, visible_gpus
+    code = """from xlmindic.launch.slurm import gpus_of_task, host_of_task, visible_gpus
 print([visible_gpus()[at] for at in gpus_of_task()] if gpus_of_task() else visible_gpus(), host_of_task())"""
     printed = slurm("srun", "--ntasks=2", request_, sys.executable, "-c", code)
     assert sorted(line.partition(":")[0] for line in printed.splitlines()) == [

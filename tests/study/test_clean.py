@@ -10,9 +10,9 @@ from tests.released.make import ARCHIVE
 from xlmindic.core.errors import XlmindicError
 from xlmindic.corpus.copies import copy_folder, local_copies
 from xlmindic.corpus.shards import TokenCorpus
-from xlmindic.study import locks
-from xlmindic.study.clean import clean_run
-from xlmindic.study.folder import RunFolder
+from xlmindic.ops.clean import clean_run
+from xlmindic.store import locks
+from xlmindic.store.folder import RunFolder
 
 STUDY = ["study", "study.toml", "--out", "run"]
 

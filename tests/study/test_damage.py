@@ -16,9 +16,9 @@ from safetensors.numpy import load
 import xlmindic
 from tests.released.make import ARCHIVE, STUDY
 from xlmindic.core.errors import XlmindicError
-from xlmindic.study.clean import clean_run
-from xlmindic.study.folder import RunFolder
-from xlmindic.study.status import read_status
+from xlmindic.ops.clean import clean_run
+from xlmindic.ops.status import read_status
+from xlmindic.store.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 TABLE = tomllib.loads(STUDY) | {"floors": []}  # test_floors.py damages theirs

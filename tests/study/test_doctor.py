@@ -12,8 +12,8 @@ from xlmindic import metrics
 from xlmindic.cli.main import app
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.config import Kernel
+from xlmindic.ops import doctor
 from xlmindic.pretrain.checkpoints import Checkpoints
-from xlmindic.study import doctor
 
 CHECKS = ["devices", "attention", "step", "speed", "checkpoint", "geometry"]
 

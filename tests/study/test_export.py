@@ -14,7 +14,7 @@ from xlmindic.cli.main import app
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, write_text
 from xlmindic.hub.load import load_encoder
-from xlmindic.study.models import resolve_model
+from xlmindic.store.models import resolve_model
 
 STUDY = """
 languages = ["hi", "bn"]

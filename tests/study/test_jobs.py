@@ -27,15 +27,15 @@ from xlmindic.config.schema import apply_overrides, read_toml
 from xlmindic.config.study import build_study
 from xlmindic.core import accelerators, machine
 from xlmindic.core.errors import XlmindicError
+from xlmindic.launch import local, slurm
+from xlmindic.launch.job import Job, JobRecord, Request, statuses, stored_jobs
+from xlmindic.launch.work import do_job
+from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.input_copies import InputCopies
+from xlmindic.store.locks import locked_arms, locked_jobs
 from xlmindic.study import measuring
-from xlmindic.study.folder import RunFolder, Stage
-from xlmindic.study.input_copies import InputCopies
+from xlmindic.study.graph import build_graph
 from xlmindic.study.inputs import find_inputs
-from xlmindic.study.jobs import local, slurm
-from xlmindic.study.jobs.graph import build_graph
-from xlmindic.study.jobs.job import Job, JobRecord, Request, statuses, stored_jobs
-from xlmindic.study.jobs.work import do_job
-from xlmindic.study.locks import locked_arms, locked_jobs
 from xlmindic.tasks.finetune import FineTuning
 
 ROOT = Path(__file__).parents[2]
@@ -179,7 +179,7 @@ def test_a_seed_runs_alone_and_the_study_then_has_only_the_rest_to_do(folder):
 
 @pytest.mark.parametrize("place", ["run", "memory://locked"])
 def test_a_whole_arm_and_a_piece_of_it_never_run_at_once(folder, place, monkeypatch):
-    monkeypatch.setattr("xlmindic.study.locks.HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr("xlmindic.store.locks.HEARTBEAT_SECONDS", 0.1)
     run = RunFolder(place)
     with locked_jobs(run, ["a.b"], ["evaluate/a.b/0/task"]), locked_jobs(run, ["a.b"], ["tokenizer/a.b"]):
         with pytest.raises(XlmindicError, match=r"working on the arm a\.b"), locked_arms(run, ["a.b"]):
@@ -209,7 +209,7 @@ def slots_on(folder, monkeypatch, devices, usable, asked, **environment):
     monkeypatch.setattr(accelerators, "_COUNT_GPUS", f"print({usable})" if usable else "raise RuntimeError")
     monkeypatch.setattr(machine, "own_cores", lambda: FIRST + SECOND)
     with mock.patch.dict(os.environ, environment, clear=True):
-        return local.share_out_machine(asked)
+        return local.divide_machine(asked)
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,14 @@ import time
 
 import pytest
 
-from xlmindic.core.errors import PassingFault, XlmindicError
+from xlmindic.core.errors import TransientError, XlmindicError
 from xlmindic.core.files import as_path
-from xlmindic.study.locks import confirm_locks, locked
+from xlmindic.store.locks import confirm_locks, locked
 
 HOLD = """
 import sys, time
 from xlmindic.core.files import as_path
-from xlmindic.study.locks import locked
+from xlmindic.store.locks import locked
 with locked(as_path(sys.argv[1]), "it"):
     print(flush=True)
     time.sleep(60)
@@ -36,7 +36,7 @@ def test_a_killed_jobs_lock_is_free(tmp_path):
 
 
 def test_a_lease_on_an_object_store_is_held_only_while_its_heart_beats(tmp_path, monkeypatch):
-    monkeypatch.setattr("xlmindic.study.locks.HEARTBEAT_SECONDS", 0.25)
+    monkeypatch.setattr("xlmindic.store.locks.HEARTBEAT_SECONDS", 0.25)
     path = as_path(f"memory:/{tmp_path}/lock")
     with locked(path, "it"):
         assert refuses(path)
@@ -52,7 +52,7 @@ class HttpError(Exception):
 
 @pytest.fixture
 def lease(tmp_path, monkeypatch):
-    monkeypatch.setattr("xlmindic.study.locks.HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr("xlmindic.store.locks.HEARTBEAT_SECONDS", 0.1)
     return as_path(f"memory:/{tmp_path}/lock")
 
 
@@ -72,7 +72,7 @@ def test_a_lease_outlives_an_outage_and_its_holder_waits_for_the_bucket(lease, m
 
 
 def test_a_holder_that_lost_its_lease_stops_and_leaves_it_alone(lease):
-    with pytest.raises(PassingFault, match="Another job took"), locked(lease, "it"):
+    with pytest.raises(TransientError, match="Another job took"), locked(lease, "it"):
         lease.write_text("another job")
         time.sleep(0.3)
         confirm_locks()

@@ -7,12 +7,12 @@ import pytest
 
 from xlmindic.core.errors import Damaged
 from xlmindic.geometry.result import is_saved
+from xlmindic.ops.clean import clean_run
+from xlmindic.ops.status import read_status
 from xlmindic.pretrain.layout import read_log
 from xlmindic.pretrain.log import TrainingLog
-from xlmindic.study.clean import clean_run
-from xlmindic.study.folder import RunFolder
-from xlmindic.study.models import resolve_model
-from xlmindic.study.status import read_status
+from xlmindic.store.folder import RunFolder
+from xlmindic.store.models import resolve_model
 from xlmindic.tasks.store import Evaluation, load_finetuned
 
 

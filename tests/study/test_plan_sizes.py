@@ -8,8 +8,8 @@ from tests import manual
 from xlmindic.cli.hardware import _room_for_shards
 from xlmindic.config.schema import read_toml
 from xlmindic.config.study import build_study
-from xlmindic.study import plan
-from xlmindic.study.folder import RunFolder
+from xlmindic.ops import plan
+from xlmindic.store.folder import RunFolder
 
 
 def test_remberts_shards_are_estimated_with_english_at_its_own_rate(tmp_path, monkeypatch):

@@ -12,10 +12,10 @@ from xlmindic.config.schema import apply_overrides, read_toml
 from xlmindic.config.study import build_study
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, is_file
-from xlmindic.study.folder import RunFolder, Stage
-from xlmindic.study.input_copies import InputCopies
+from xlmindic.launch.in_order import run_stages
+from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.input_copies import InputCopies
 from xlmindic.study.inputs import find_inputs
-from xlmindic.study.run import run_stages
 
 TABLE = "xlmindic/text/tables/iso9.toml"
 
@@ -39,7 +39,7 @@ def inputs(config, run):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(write_study(tmp_path))
-    monkeypatch.setattr("xlmindic.study.locks.HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr("xlmindic.store.locks.HEARTBEAT_SECONDS", 0.05)
     return tmp_path
 
 

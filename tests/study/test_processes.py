@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from xlmindic.pretrain.layout import read_log
-from xlmindic.study.models import resolve_model
+from xlmindic.store.models import resolve_model
 
 pytestmark = pytest.mark.slow
 LONG = ["--arm", "uniscript", "--set", "pretrain.steps=400", "--set", "pretrain.checkpoint_every=40"]

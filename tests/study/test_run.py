@@ -9,11 +9,11 @@ from tests.small_study import write_study
 from xlmindic.config.schema import apply_overrides, read_toml
 from xlmindic.config.study import build_study
 from xlmindic.core.errors import XlmindicError
+from xlmindic.launch.in_order import run_stages
+from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.locks import locked
+from xlmindic.store.models import resolve_model, resolve_tokenizer
 from xlmindic.study.builtin import builtin_table, read_names, split_names
-from xlmindic.study.folder import RunFolder, Stage
-from xlmindic.study.locks import locked
-from xlmindic.study.models import resolve_model, resolve_tokenizer
-from xlmindic.study.run import run_stages
 
 
 @pytest.fixture
@@ -183,7 +183,7 @@ def test_a_second_job_on_an_arm_is_refused_and_one_on_another_arm_is_not(folder)
 
 
 def test_the_text_stages_run_on_an_object_store(folder, monkeypatch):
-    monkeypatch.setattr("xlmindic.study.locks.HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr("xlmindic.store.locks.HEARTBEAT_SECONDS", 0.05)
     remote = run(out=f"memory:/{folder}", until=Stage.tokenizer)
     assert remote == run(until=Stage.tokenizer)
 

@@ -17,7 +17,7 @@ from tests.hub.checkpoints import HINDI, bert
 from xlmindic.core.done import checksum
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path
-from xlmindic.study.folder import SeedFolder
+from xlmindic.store.folder import SeedFolder
 
 pytestmark = pytest.mark.slow
 

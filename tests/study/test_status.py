@@ -13,8 +13,8 @@ from tests.command import xlmindic
 from xlmindic.core import progress
 from xlmindic.core.done import Record
 from xlmindic.core.errors import XlmindicError
-from xlmindic.study import activity
-from xlmindic.study.folder import RunFolder
+from xlmindic.store import activity
+from xlmindic.store.folder import RunFolder
 
 
 @pytest.fixture
@@ -144,7 +144,8 @@ def test_a_job_that_lives_and_does_not_advance_is_pointed_out(halfway):
 def test_a_job_killed_on_this_machine_is_dead_at_once(halfway):
     script = """
 import time
-from xlmindic.study import activity, folder
+from xlmindic.store import activity
+from xlmindic.store import folder
 activity.BEAT_SECONDS = 0.1
 with activity.reporting_activity(folder.RunFolder("run"), ["uniscript"]) as job:
     with job.doing("uniscript", "evaluate", "tags"):

@@ -43,19 +43,23 @@ def test_an_epoch_holds_every_text_once_and_whole(sizes, batch_size, most_tokens
         assert 0 < batch.weights.sum() <= 2 * batch_size
         for part, used in enumerate(batch.weights > 0):
             check_rows(batch.inputs.ids[part], batch.inputs.documents[part], sizes)
-            assert (batch.inputs.ids[part].ravel()[batch.reads[part]] == batch.targets[part])[used].all()
+            assert (batch.inputs.ids[part].ravel()[batch.output_positions[part]] == batch.targets[part])[
+                used
+            ].all()
             seen += list(batch.targets[part][used])
     assert sorted(seen) == sorted(list(range(1, len(sizes) + 1)) * 2)
 
 
 @given(lengths, st.sampled_from([1, 8]), st.sampled_from([3, 1000]))
 @settings(max_examples=40)
-def test_predictions_come_back_once_and_in_order_on_any_device_count(sizes, devices, most_reads):
+def test_predictions_come_back_once_and_in_order_on_any_device_count(sizes, devices, most_outputs):
     examples = [Encoded([text], False) for text in texts_of(sizes)]
-    packed = pack(examples, prediction_shape(examples, 128, devices, most_reads))
+    packed = pack(examples, prediction_shape(examples, 128, devices, most_outputs))
     for batch in packed.batches:
         check_rows(batch.inputs.ids, batch.inputs.documents, sizes)
-    outputs = packed.by_example([batch.inputs.ids.ravel()[batch.reads] for batch in packed.batches])
+    outputs = packed.by_example(
+        [batch.inputs.ids.ravel()[batch.output_positions] for batch in packed.batches]
+    )
     assert [list(each) for each in outputs] == [[n, n] for n in range(1, len(sizes) + 1)]
 
 
@@ -68,7 +72,7 @@ def test_every_word_is_tagged_at_its_first_piece():
         words, tags = zip(*pairs, strict=True)
         [encoded] = kind.encode([tagged(words, tags)])
         firsts = [(ids or [tokenizer.special.unk])[0] for ids in tokenizer.encode(words)]
-        assert [text.ids[read] for text in encoded.texts for read in text.reads] == firsts
+        assert [text.ids[read] for text in encoded.texts for read in text.output_positions] == firsts
         assert tuple(kind.labels[target] for text in encoded.texts for target in text.targets) == tags
         assert max(len(text.ids) for text in encoded.texts) <= 10
         assert encoded.truncated == any(len(word) > 24 for word in words)

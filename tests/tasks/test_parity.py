@@ -70,7 +70,7 @@ def torch_loss(model, task, encoded, smoothing):
             right = [text.targets[0] for text in example.texts].index(1)
             pairs.append((torch.cat([logits(text) for text in example.texts]), right))
         for text in example.texts if task.kind.name != "multiple_choice" else ():
-            rows = logits(text)[text.reads] if task.kind.name == "tagging" else [logits(text)]
+            rows = logits(text)[text.output_positions] if task.kind.name == "tagging" else [logits(text)]
             pairs += zip(rows, text.targets, strict=True)
     entropy = torch.nn.CrossEntropyLoss(label_smoothing=smoothing)
     return torch.stack([entropy(row, torch.tensor(target)) for row, target in pairs]).mean()

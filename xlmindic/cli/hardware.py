@@ -12,11 +12,11 @@ from xlmindic.config.study import build_study
 from xlmindic.config.training import Precision
 from xlmindic.core.errors import XlmindicError
 from xlmindic.report.terminal import print_table
-from xlmindic.study.folder import RunFolder
+from xlmindic.store.folder import RunFolder
 
 if TYPE_CHECKING:
-    from xlmindic.study.doctor import Diagnosis
-    from xlmindic.study.plan import Plan
+    from xlmindic.ops.doctor import Diagnosis
+    from xlmindic.ops.plan import Plan
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -40,8 +40,8 @@ def plan(
         raise XlmindicError("--tpu and --gpu each name the machine to plan for. Keep one.")
     study = build_study(apply_overrides(read_toml(file), overrides or ()), file)
 
+    from xlmindic.ops.plan import plan_study, summary
     from xlmindic.pretrain.absent_devices import absent_gpu, absent_tpu
-    from xlmindic.study.plan import plan_study, summary
 
     target = absent_gpu(gpu) if gpu else absent_tpu(tpu or "v3-8")
     plans = plan_study(study, target, RunFolder(out or f"runs/{study.name}"), arm, utilisation)
@@ -132,7 +132,7 @@ def doctor(
     if distributed or host:
         join_hosts(host)
 
-    from xlmindic.study.doctor import diagnose
+    from xlmindic.ops.doctor import diagnose
 
     found = diagnose(precision, out)
     if not (distributed or host) or is_leader():

@@ -13,7 +13,7 @@ import typer
 
 from xlmindic import __version__
 from xlmindic.cli import hardware, measure, runs, study, transliterate
-from xlmindic.core.errors import explain, is_expected, is_refusal
+from xlmindic.core.errors import explain, is_expected, is_permanent
 
 app = typer.Typer(
     help="Does one script make a better multilingual encoder, and does it treat its languages equally?",
@@ -69,9 +69,9 @@ def _fail(error: Exception) -> NoReturn:
     """Status 1 says that the user must mend something, and 75 that the same command may yet succeed."""
     if not is_expected(error):
         traceback.print_exception(error)
-    form = "error: {}" if is_refusal(error) else "interrupted: {}\nThe same command resumes."
+    form = "error: {}" if is_permanent(error) else "interrupted: {}\nThe same command resumes."
     print(form.format(explain(error)), file=sys.stderr)
-    code = 1 if is_refusal(error) else os.EX_TEMPFAIL
+    code = 1 if is_permanent(error) else os.EX_TEMPFAIL
     hosts = sys.modules.get("xlmindic.core.hosts")
     if hosts and hosts.leave_hosts():
         sys.stdout.flush()

@@ -132,10 +132,10 @@ def fertility(
 ) -> None:
     """Measure how well tokenizers serve each language."""
     from xlmindic.core.progress import warn
-    from xlmindic.geometry.parallel import read_parallel
+    from xlmindic.data.parallel import read_parallel
     from xlmindic.report.terminal import print_blocks
     from xlmindic.report.text import FERTILITY_COLUMNS, fertility_records, fertility_summary
-    from xlmindic.study.models import resolve_tokenizer
+    from xlmindic.store.models import resolve_tokenizer
     from xlmindic.tokenizer.fertility import measure
     from xlmindic.tokenizer.losses import reading_warnings
 

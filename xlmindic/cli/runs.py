@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xlmindic.report.terminal import print_table
-from xlmindic.study.folder import RunFolder
+from xlmindic.store.folder import RunFolder
 
 if TYPE_CHECKING:
-    from xlmindic.study.status import Status
+    from xlmindic.ops.status import Status
 
 _STALLED_SECONDS = 600
 RunPath = Annotated[str, typer.Argument(metavar="RUN", help="A study's run folder, local or gs://.")]
@@ -22,7 +22,7 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
     """Show how far a study has come, whether its job is alive, and the time left."""
-    from xlmindic.study.status import read_status
+    from xlmindic.ops.status import read_status
 
     found = read_status(RunFolder(run))
     if as_json:
@@ -81,7 +81,7 @@ def _print_jobs(found: "Status") -> None:
 
 def cancel(run: RunPath) -> None:
     """Stop the jobs of `study --slurm` or `study --jobs`. Pretraining saves a checkpoint first."""
-    from xlmindic.study.jobs.watch import cancel_jobs
+    from xlmindic.launch.watch import cancel_jobs
 
     count = cancel_jobs(RunFolder(run))
     print(
@@ -110,7 +110,7 @@ def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be freed.")] = False,
 ) -> None:
     """Free what a run can make again, and say what stays."""
-    from xlmindic.study.clean import clean_run
+    from xlmindic.ops.clean import clean_run
 
     result = clean_run(RunFolder(run), dry_run)
     titles = ("Would free", "Would keep") if dry_run else ("Freed", "Kept")

@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 from xlmindic import api
 from xlmindic.core.errors import Stopped, XlmindicError
 from xlmindic.core.machine import keep_freed_memory
-from xlmindic.study.folder import RunFolder, Stage
+from xlmindic.store.folder import RunFolder, Stage
 
 
 def option(metavar: str, help: str, *names: str, **more: Any) -> Any:
@@ -99,8 +99,8 @@ def study(
 
 def job(run: str, name: str) -> None:
     """What `study --slurm` has each job run."""
-    from xlmindic.study.jobs.job import JobRecord
-    from xlmindic.study.jobs.slurm import do_submitted_job
+    from xlmindic.launch.job import JobRecord
+    from xlmindic.launch.slurm import do_submitted_job
 
     keep_freed_memory()
     try:

@@ -3,8 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from xlmindic.config.schema import Bounds, Count, Fraction, LanguageCode, Positive
-from xlmindic.core.errors import XlmindicError
+from xlmindic.config.schema import (
+    ANY_CASE,
+    Count,
+    Flag,
+    Fraction,
+    Invalid,
+    LanguageCode,
+    Many,
+    Positive,
+    between,
+)
 
 Format = Literal["lines", "blocks", "jsonl", "parquet", "leipzig", "wikiextractor"]
 
@@ -18,9 +27,9 @@ class Source:
     subset: str | None = None
     split: str = "train"
     revision: str | None = None
-    format: Format | None = None  # by default, from each file's name and beginning
+    format: Annotated[Format, ANY_CASE] | None = None  # by default, from each file's name and beginning
     field: str = "text"
-    languages: tuple[LanguageCode, ...] = ()  # by default, all of the study's
+    languages: Many[LanguageCode] = ()  # by default, all of the study's
     max_mb: Positive | None = None  # for each language
 
     ALWAYS_IDENTIFYING = (
@@ -29,21 +38,21 @@ class Source:
 
     def __post_init__(self) -> None:
         if bool(self.path) == bool(self.hub):
-            raise XlmindicError("give either 'path' (files) or 'hub' (a data set's id).")
+            raise Invalid("give either 'path' (files) or 'hub' (a data set's id).")
         if self.path and (self.subset or self.revision or self.split != "train"):
-            raise XlmindicError("'subset', 'split' and 'revision' go with 'hub', not with 'path'.")
+            raise Invalid("'subset', 'split' and 'revision' go with 'hub', not with 'path'.")
 
 
 @dataclass(frozen=True)
 class CorpusConfig:
-    sources: tuple[Source, ...] = (Source(hub="HuggingFaceFW/fineweb-2", subset="{iso3}_{script}"),)
+    sources: Many[Source] = (Source(hub="HuggingFaceFW/fineweb-2", subset="{iso3}_{script}"),)
     max_mb: dict[LanguageCode, Positive] = field(default_factory=dict)
-    held_out: Annotated[float, Bounds(0, 1, exclusive=True)] = 0.02
-    filter_script: bool = True
-    filter_duplicates: bool = True
+    held_out: Annotated[float, between(0, 1, exclusive=True)] = 0.02
+    filter_script: Flag = True
+    filter_duplicates: Flag = True
     min_characters: Count = 1
     max_characters: Count | None = None
-    exclude: tuple[str, ...] = ()  # evaluation files
+    exclude: Many[str] = ()  # evaluation files
     max_bad_records: Fraction = 0.01
 
     ALWAYS_IDENTIFYING = (
@@ -53,12 +62,12 @@ class CorpusConfig:
 
     def __post_init__(self) -> None:
         if self.max_characters and self.max_characters < self.min_characters:
-            raise XlmindicError("max_characters is below min_characters, so no document could be kept.")
+            raise Invalid("max_characters is below min_characters, so no document could be kept.")
 
 
 @dataclass(frozen=True)
 class TokenizerConfig:
-    vocab_size: Annotated[int, Bounds(16, 1_000_000)] = 32_000
+    vocab_size: Annotated[int, between(16, 1_000_000)] = 32_000
     temperature: Positive = 2.0
-    sample_characters: Annotated[int, Bounds(1_000)] = 20_000_000
-    character_coverage: Annotated[float, Bounds(0.98, 1)] = 0.99995
+    sample_characters: Annotated[int, between(1_000, 10**18)] = 20_000_000
+    character_coverage: Annotated[float, between(0.98, 1)] = 0.99995

@@ -1,13 +1,16 @@
-"""Check plain TOML values against a dataclass, and build it."""
+"""Check plain TOML values against a dataclass with pydantic, and word its errors for users."""
 
 import copy
 import dataclasses
+import functools
 import math
 import sys
 import tomllib
-import types
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import AnyPath, as_path
@@ -16,116 +19,108 @@ from xlmindic.core.languages import find_language
 T = TypeVar("T")
 
 
-@dataclasses.dataclass(frozen=True)
-class Bounds:
-    low: float
-    high: float = math.inf
-    exclusive: bool = False
+class Invalid(XlmindicError, ValueError):
+    """What a check of ours raises. pydantic then adds the key."""
 
-    def __call__(self, value: float) -> float:
-        inside = self.low < value < self.high if self.exclusive else self.low <= value <= self.high
-        if inside:
-            return value
-        words = ("above", "below") if self.exclusive else ("at least", "at most")
-        upper = f" and {words[1]} {self.high:,}" if self.high < math.inf else ""
-        raise XlmindicError(f"{value} is out of range. It must be {words[0]} {self.low:,}{upper}.")
+
+def between(low: float, high: float | None = None, exclusive: bool = False) -> Any:
+    """For an annotation: a finite number that is not in quotes, within these bounds."""
+    bounds: dict[str, Any] = {"gt": low, "lt": high} if exclusive else {"ge": low, "le": high}
+    return Field(strict=True, allow_inf_nan=False, **bounds)
 
 
 def _shortest_code(name: str) -> str:
-    return find_language(name).code
+    try:
+        return find_language(name).code
+    except XlmindicError as error:
+        raise Invalid(str(error)) from None
 
 
-# Whatever stands beside the type in `Annotated` is called on the value, to check or convert it.
-Count = Annotated[int, Bounds(1)]
-Natural = Annotated[int, Bounds(0)]
-Positive = Annotated[float, Bounds(0, exclusive=True)]
-NonNegative = Annotated[float, Bounds(0)]
-Fraction = Annotated[float, Bounds(0, 1)]
-LanguageCode = Annotated[str, _shortest_code]
+ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Many = Annotated[tuple[T, ...], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Flag = pydantic.StrictBool
+Count = Annotated[int, between(1, 10**18)]  # what int64 holds
+Natural = Annotated[int, between(0, 10**18)]
+Positive = Annotated[float, between(0, exclusive=True)]
+NonNegative = Annotated[float, between(0)]
+Fraction = Annotated[float, between(0, 1)]
+LanguageCode = Annotated[str, AfterValidator(_shortest_code)]
 
-_WORDS = {int: "a whole number", float: "a number", str: "text in quotes", bool: "true or false"}
+# By the first word of pydantic's name for the error.
+_EXPECTED = {"int": "a whole number", "float": "a number", "finite": "a number", "string": "text in quotes"}
+_EXPECTED |= {"bool": "true or false", "dict": "a table of keys", "dataclass": "a table of keys"}
+_BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 _DEEPEST = 32
 _TOO_DEEP = f"is nested more than {_DEEPEST} deep. Flatten it."
-_LARGEST = {int: 10**18, float: 1e38}  # what int64 and float32 hold
+_LARGEST = 1e38  # what float32 holds
 
 
-def check_limits(value: Any, key: str = "", depth: int = 0) -> None:
-    """Refuses what is too deep or too large to be copied, converted or even named in a message."""
+def check_limits(value: Any, key: str = "", depth: int = 0) -> Any:
+    """Refuses what is too deep or too large to be copied, converted or even named in a message.
+
+    It gives the value back with its whole numbers as such, since TOML reads 1e4 as a float.
+    """
     if depth > _DEEPEST:
         raise XlmindicError(f"{key[:40]}… {_TOO_DEEP}")
     if isinstance(value, Mapping):
-        for name, item in value.items():
-            check_limits(item, f"{key}.{name}" if key else str(name), depth + 1)
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            check_limits(item, f"{key}[{index}]", depth + 1)
-    elif isinstance(value, int | float) and _LARGEST[float] < abs(value) < math.inf:
+        return {name: check_limits(item, _dotted(key, str(name)), depth + 1) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [check_limits(item, _dotted(key, index), depth + 1) for index, item in enumerate(value)]
+    if isinstance(value, int | float) and _LARGEST < abs(value) < math.inf:
         raise XlmindicError(f"{key} is far too large. Give a smaller number.")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _dotted(key: str, part: str | int) -> str:
+    if isinstance(part, int):
+        return f"{key}[{part}]"
+    return f"{key}.{part}" if key else part
 
 
 def build(kind: type[T], table: Any, key: str = "") -> T:
     """The dataclass `kind` from a TOML table. `key` is the table's dotted name, for messages."""
-    check_limits(table, key)
-    if not isinstance(table, dict):
-        raise XlmindicError(f"{key} must be a table of keys, not {table!r}.")
-    hints = get_type_hints(kind, include_extras=True)
-    prefix = f"{key}." if key else ""
-    for name in table:
-        if name not in hints:
-            raise XlmindicError(f"unknown key '{prefix}{name}'. {suggest(name, hints)}")
-    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
-        required = field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
-        if required and field.name not in table:
-            raise XlmindicError(f"the key '{prefix}{field.name}' is missing. Add it.")
-    values = {name: _convert(hints[name], value, prefix + name) for name, value in table.items()}
+    table = check_limits(table, key)
     try:
-        return kind(**values)
-    except XlmindicError as error:
-        raise XlmindicError(f"{key}: {error}" if key else str(error)) from None
+        return _validator(kind).validate_python([table])[0]  # type: ignore[arg-type]
+    except pydantic.ValidationError as failure:
+        # A misspelt key explains the other errors.
+        error = min(failure.errors(), key=lambda each: each["type"] != "unexpected_keyword_argument")
+        raise XlmindicError(_worded(error, kind, table, key)) from None
 
 
-def _convert(hint: Any, value: Any, key: str) -> Any:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        value = _convert(arguments[0], value, key)
-        try:
-            return arguments[1](value)
-        except XlmindicError as error:
-            raise XlmindicError(f"{key}: {error}") from None
-    if origin in (Union, types.UnionType):
-        lists = [each for each in arguments if get_origin(each) is tuple and isinstance(value, list)]
-        fitting = type(value) if type(value) in arguments else [*lists, *arguments][0]
-        return None if value is None else _convert(fitting, value, key)
-    if origin is Literal:
-        if (choice := str(value).lower()) not in arguments:
-            raise XlmindicError(f"{key}: {value!r} is not a choice. {suggest(choice, arguments)}")
-        return choice
-    if origin is tuple:
-        if not isinstance(value, list):
-            return (_convert(arguments[0], value, key),)
-        return tuple(_convert(arguments[0], item, f"{key}[{index}]") for index, item in enumerate(value))
-    if origin is dict:
-        if not isinstance(value, dict):
-            raise XlmindicError(f"{key} must be a table of keys, not {value!r}.")
-        return {
-            _convert(arguments[0], name, key): _convert(arguments[1], item, f"{key}.{name}")
-            for name, item in value.items()
-        }
+@functools.cache
+def _validator(kind: Any) -> pydantic.TypeAdapter:
+    """Of a list, as pydantic takes no config for a dataclass by itself."""
+    return pydantic.TypeAdapter(list[kind], config=pydantic.ConfigDict(extra="forbid"))
+
+
+def tables_in(hint: Any) -> Iterator[Any]:
+    """The dataclasses that a type is or holds."""
     if dataclasses.is_dataclass(hint):
-        return build(hint, value, key)  # type: ignore[arg-type]
-    return _scalar(hint, value, key)
+        yield hint
+    for argument in get_args(hint):
+        yield from tables_in(argument)
 
 
-def _scalar(hint: type, value: Any, key: str) -> Any:
-    if hint is float and type(value) is int:
-        return float(value)
-    if hint is int and type(value) is float and value.is_integer():
-        value = int(value)
-    if hint is int and type(value) is int and abs(value) > _LARGEST[int]:
-        raise XlmindicError(f"{key} is far too large. Give a smaller number.")
-    if type(value) is not hint or (isinstance(value, float) and not math.isfinite(value)):
-        raise XlmindicError(f"{key} must be {_WORDS[hint]}, not {value!r}.")
-    return value
+def _worded(error: Any, kind: Any, table: Any, key: str) -> str:
+    for part in error["loc"][1:]:  # it names the branches of unions too, which the table lacks
+        if part in (range(len(table)) if isinstance(table, list) else table if type(table) is dict else ()):
+            key, table = _dotted(key, part), table[part]
+            kind = next(tables_in(get_type_hints(kind).get(part)), kind)
+    name, value, context = error["type"], error["input"], error.get("ctx", {})
+    if name == "missing":
+        return f"the key '{_dotted(key, error['loc'][-1])}' is missing. Add it."
+    if name == "unexpected_keyword_argument":
+        return f"unknown key '{key}'. {suggest(error['loc'][-1], get_type_hints(kind))}"
+    if expected := _EXPECTED.get(name.partition("_")[0]):
+        return f"{key} must be {expected}, not {value!r}."
+    if name == "literal_error":
+        choices = context["expected"].split("'")[1::2]
+        return f"{key}: {value!r} is not a choice. {suggest(str(value), choices)}"
+    for bound in _BOUNDS.keys() & context.keys():
+        return f"{key}: {value} is out of range. It must be {_BOUNDS[bound]} {context[bound]:,}."
+    message = context.get("error", error["msg"])
+    return f"{key}: {message}" if key else str(message)
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+from pydantic import AfterValidator
+
 from xlmindic.config.corpus import CorpusConfig, TokenizerConfig
 from xlmindic.config.evaluation import Floor, GeometryConfig, TaskConfig
-from xlmindic.config.schema import Bounds, LanguageCode, build
+from xlmindic.config.schema import ANY_CASE, Invalid, LanguageCode, Many, between, build
 from xlmindic.config.training import ModelConfig, PretrainConfig, SignalConfig, transliterating
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import as_path
@@ -18,47 +20,45 @@ ALL_LANGUAGES = "all"  # the group that every task has, beside the study's own
 
 def folder_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
-        raise XlmindicError(f"'{name}' will name a folder. Use up to 64 letters, digits, '-', '_' and '.'.")
+        raise Invalid(f"'{name}' will name a folder. Use up to 64 letters, digits, '-', '_' and '.'.")
     return name
 
 
-FolderName = Annotated[str, folder_name]
+FolderName = Annotated[str, AfterValidator(folder_name)]
 
 
 @dataclass(frozen=True)
 class Arm:
     """Everything that one arm does: the study's settings, with its own over them."""
 
-    languages: tuple[LanguageCode, ...]
-    scheme: tuple[str, ...] = ()
+    languages: Many[LanguageCode]
+    scheme: Many[str] = ()
     data: str | None = None  # a folder that stands in for the Hub's data sets
-    pretrain_seeds: Annotated[int, Bounds(1, 100)] = 1
+    pretrain_seeds: Annotated[int, between(1, 100)] = 1
     corpus: CorpusConfig = field(default_factory=CorpusConfig)
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     pretrain: PretrainConfig = field(default_factory=PretrainConfig)
     signal: SignalConfig | None = None
     tasks: dict[FolderName, TaskConfig] = field(default_factory=dict)
-    floors: tuple[Floor, ...] | None = None  # both by default
+    floors: Many[Annotated[Floor, ANY_CASE]] | None = None  # both by default
     geometry: GeometryConfig | None = None
 
     def __post_init__(self) -> None:
         if not self.languages:
-            raise XlmindicError('\'languages\' is empty. List at least one, such as ["hi", "bn"].')
+            raise Invalid('\'languages\' is empty. List at least one, such as ["hi", "bn"].')
         if twice := [code for code in self.languages if self.languages.count(code) > 1]:
-            raise XlmindicError(f"'languages' names {twice[0]} twice. Remove one.")
+            raise Invalid(f"'languages' names {twice[0]} twice. Remove one.")
         if (self.model.max_length or self.pretrain.sequence_length) < self.pretrain.sequence_length:
-            raise XlmindicError("pretrain.sequence_length is more than model.max_length. Lower it.")
+            raise Invalid("pretrain.sequence_length is more than model.max_length. Lower it.")
         if not self.pretrain.steps and not self.model.start_from:
-            raise XlmindicError("pretrain.steps is 0, and there is no model.start_from. Set one of them.")
+            raise Invalid("pretrain.steps is 0, and there is no model.start_from. Set one of them.")
         if not self.pretrain.steps and self.pretrain_seeds > 1:
-            raise XlmindicError("with pretrain.steps = 0, every seed is one model. Set pretrain_seeds = 1.")
+            raise Invalid("with pretrain.steps = 0, every seed is one model. Set pretrain_seeds = 1.")
         if self.model.transmi and not transliterating(self.scheme):
-            raise XlmindicError(
-                'model.transmi needs a scheme that transliterates, such as scheme = "iso15919".'
-            )
+            raise Invalid('model.transmi needs a scheme that transliterates, such as scheme = "iso15919".')
         if self.geometry and self.geometry.models:
-            raise XlmindicError("a study measures its arms. Remove geometry.models, or keep only [geometry].")
+            raise Invalid("a study measures its arms. Remove geometry.models, or keep only [geometry].")
         if self.signal:
             self._check_signal(self.signal)
 
@@ -72,11 +72,11 @@ class Arm:
 
     def _check_signal(self, signal: SignalConfig) -> None:
         if transliterating(self.scheme):
-            raise XlmindicError("an arm with 'signal' reads the original scripts. Remove 'scheme' from it.")
+            raise Invalid("an arm with 'signal' reads the original scripts. Remove 'scheme' from it.")
         if not self.pretrain.steps:
-            raise XlmindicError("'signal' acts in pretraining, and pretrain.steps is 0. Raise it.")
+            raise Invalid("'signal' acts in pretraining, and pretrain.steps is 0. Raise it.")
         if signal.contrastive_weight and signal.pair_length > self.pretrain.sequence_length:
-            raise XlmindicError("signal.pair_length is more than pretrain.sequence_length. Lower it.")
+            raise Invalid("signal.pair_length is more than pretrain.sequence_length. Lower it.")
 
 
 _DEFAULT_ARMS = {"multiscript": {}, "uniscript": {"scheme": "iso15919"}}
@@ -88,7 +88,7 @@ class _Heading:
     name: FolderName
     note: str = ""
     baseline: str | None = None
-    language_groups: dict[str, tuple[LanguageCode, ...]] = field(default_factory=dict)
+    language_groups: dict[str, Many[LanguageCode]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Study:
     note: str  # shown at the top of the report
     baseline: str
     arms: dict[str, Arm]
-    language_groups: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    language_groups: dict[str, Many[str]] = field(default_factory=dict)
     sizes: dict[str, Size] = field(default_factory=dict)
 
     def choose_arms(self, name: str | None, seed: int | None = None) -> list[str]:

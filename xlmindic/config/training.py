@@ -4,48 +4,62 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from xlmindic.config.schema import Bounds, Count, Fraction, Natural, NonNegative, Positive
-from xlmindic.core.errors import XlmindicError
+from xlmindic.config.schema import (
+    ANY_CASE,
+    Count,
+    Flag,
+    Fraction,
+    Invalid,
+    Many,
+    Natural,
+    NonNegative,
+    Positive,
+    between,
+)
 
 Precision = Literal["auto", "bfloat16", "float32"]
 DTYPES = ("bfloat16", "float32")
 Masking = Literal["token", "word", "ngram"]
-Length = Annotated[int, Bounds(16, 8192)]
+Length = Annotated[int, between(16, 8192)]
 Init = Literal["bert", "fast", "cooccurrence"]  # of model.init
 Merge = Literal["max", "min", "average"]
-Width = Annotated[int, Bounds(2, 65_536)]
-Theta = Annotated[float, Bounds(1, 10**11)]
-Share = Annotated[float, Bounds(0, 1, exclusive=True)]
+Width = Annotated[int, between(2, 65_536)]
+Theta = Annotated[float, between(1, 10**11)]
+OpenFraction = Annotated[float, between(0, 1, exclusive=True)]
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    family: Literal["albert", "rembert", "modernbert"] = "albert"
+    family: Annotated[Literal["albert", "rembert", "modernbert"], ANY_CASE] = "albert"
     embedding_size: Width = 128
     output_embedding_size: Width | None = None  # RemBERT's; the hidden size by default
     hidden_size: Width = 768
-    layers: Annotated[int, Bounds(1, 128)] = 12
+    layers: Annotated[int, between(1, 128)] = 12
     heads: Count | None = None  # one for each 64 of the hidden size by default
     ffn_size: Width | None = None  # four times the hidden size by default, or for ModernBERT 1.5
     max_length: Length | None = None  # the pretraining length by default: later positions would be untrained
-    dropout: Annotated[float, Bounds(0, 0.9)] = 0.0
-    init: Init = "bert"
+    dropout: Annotated[float, between(0, 0.9)] = 0.0
+    init: Annotated[Init, ANY_CASE] = "bert"
     start_from: str | None = None  # an encoder to go on pretraining; its shape and tokenizer are used
-    transmi: Merge | None = None  # add the transliterations of that encoder's pieces to its vocabulary
+    transmi: Annotated[Merge, ANY_CASE] | None = (
+        None  # add the transliterations of that encoder's pieces to its vocabulary
+    )
 
     # ModernBERT's, with its defaults.
-    attention: tuple[Literal["global", "local"], ...] | None = None  # repeated through the layers
-    window: Annotated[int, Bounds(1, 4096)] | None = None
+    attention: Many[Annotated[Literal["global", "local"], ANY_CASE]] | None = (
+        None  # repeated through the layers
+    )
+    window: Annotated[int, between(1, 4096)] | None = None
     global_theta: Theta | None = None
     local_theta: Theta | None = None
 
     def __post_init__(self) -> None:
         if self.attention == ():
-            raise XlmindicError('\'attention\' is empty. Give a pattern, such as ["global", "local"].')
+            raise Invalid('\'attention\' is empty. Give a pattern, such as ["global", "local"].')
         if self.transmi and not self.start_from:
-            raise XlmindicError("'transmi' adapts a trained encoder. Name one in 'start_from'.")
+            raise Invalid("'transmi' adapts a trained encoder. Name one in 'start_from'.")
         if self.hidden_size % self.head_count:
-            raise XlmindicError(
+            raise Invalid(
                 f"{self.head_count} heads do not divide hidden_size = {self.hidden_size}. Set 'heads'."
             )
 
@@ -59,33 +73,35 @@ class Phase:
     """What changes once `after_step` steps are done. A key that is left out keeps its value."""
 
     after_step: Count
-    mask_rate: Share | None = None
+    mask_rate: OpenFraction | None = None
     temperature: Positive | None = None
 
 
 @dataclass(frozen=True)
 class PretrainConfig:
-    steps: Annotated[int, Bounds(0, 100_000_000)] = 1_000_000
-    batch_size: Annotated[int, Bounds(1, 1_048_576)] = 256
+    steps: Annotated[int, between(0, 100_000_000)] = 1_000_000
+    batch_size: Annotated[int, between(1, 1_048_576)] = 256
     sequence_length: Length = 512
     temperature: Positive = 2.0
-    masking: Masking | None = None  # n-grams for ALBERT, and tokens for the others, by default
-    mask_rate: Share = 0.15
-    phases: tuple[Phase, ...] = ()
-    optimizer: Literal["adamw", "lamb", "muon"] = "adamw"
+    masking: Annotated[Masking, ANY_CASE] | None = (
+        None  # n-grams for ALBERT, and tokens for the others, by default
+    )
+    mask_rate: OpenFraction = 0.15
+    phases: Many[Phase] = ()
+    optimizer: Annotated[Literal["adamw", "lamb", "muon"], ANY_CASE] = "adamw"
     learning_rate: Positive = 1.25e-4
     warmup_steps: Natural | None = None  # a tenth of the steps by default, and at most 5,000
     decay_steps: Natural | None = None  # over which the rate falls at the end; all after warm-up by default
     weight_decay: NonNegative = 0.01
     clip_norm: Positive = 1.0
     epsilon: Positive = 1e-6
-    beta2: Share = 0.999
-    precision: Precision = "auto"
+    beta2: OpenFraction = 0.999
+    precision: Annotated[Precision, ANY_CASE] = "auto"
 
     # These say how the run is carried out, and may change when it resumes.
     fsdp: Count = 1
     microbatches: Count | None = None  # by default, about the fewest with which a step fits
-    remat: bool = False
+    remat: Flag = False
     checkpoint_every: Count = 1000
     keep_checkpoints: Count = 2
     keep_every: Count | None = None
@@ -100,15 +116,15 @@ class PretrainConfig:
 
     def __post_init__(self) -> None:
         if self.microbatches and self.batch_size % self.microbatches:
-            raise XlmindicError(
+            raise Invalid(
                 f"microbatches = {self.microbatches} does not divide batch_size = {self.batch_size}. "
                 "Change one."
             )
         if self.steps and self.warmup > self.steps:
-            raise XlmindicError(f"warmup_steps = {self.warmup} is more than steps = {self.steps}. Lower it.")
+            raise Invalid(f"warmup_steps = {self.warmup} is more than steps = {self.steps}. Lower it.")
         starts = [0, *(phase.after_step for phase in self.phases), self.steps]
         if self.steps and starts != sorted(set(starts)):
-            raise XlmindicError(
+            raise Invalid(
                 f"phases: each after_step must be above the one before, and below steps = {self.steps}."
             )
 
@@ -143,14 +159,14 @@ def transliterating(schemes: Iterable[object]) -> list[str]:
 class SignalConfig:
     """Transliteration in pretraining only: the finished model reads text as it is written."""
 
-    scheme: tuple[str, ...] = ("iso15919",)
+    scheme: Many[str] = ("iso15919",)
     probability: Fraction = 0.5  # that a document is seen transliterated
     contrastive_weight: NonNegative = 0.0
-    pairs: Annotated[int, Bounds(2, 16_384)] | None = None  # in a step; pretrain.batch_size by default
-    pair_length: Annotated[int, Bounds(8, 8192)] = 32
+    pairs: Annotated[int, between(2, 16_384)] | None = None  # in a step; pretrain.batch_size by default
+    pair_length: Annotated[int, between(8, 8192)] = 32
 
     def __post_init__(self) -> None:
         if not transliterating(self.scheme):
-            raise XlmindicError("'scheme' is empty, or only normalises. Name one, such as \"iso15919\".")
+            raise Invalid("'scheme' is empty, or only normalises. Name one, such as \"iso15919\".")
         if not self.probability and not self.contrastive_weight:
-            raise XlmindicError("the model would never see a transliteration. Raise 'probability'.")
+            raise Invalid("the model would never see a transliteration. Raise 'probability'.")

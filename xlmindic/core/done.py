@@ -103,7 +103,7 @@ class Record:
     kind: str
     version: int = 1
     remedy: str = "Restore it from a copy, or run the command that made it again."
-    is_dear: bool = False  # whether damage is refused, and not taken for work that is still to do
+    raise_if_corrupt: bool = False  # whether damage is refused, and not taken for work that is still to do
     home: UPath | None = None
 
     def file(self, name: str) -> UPath:
@@ -134,7 +134,7 @@ class Record:
         return True
 
     def _pass_over(self, damage: Damaged) -> bool:
-        if self.is_dear:
+        if self.raise_if_corrupt:
             raise damage
         if str(self.path) not in _warned_of:
             _warned_of.add(str(self.path))

@@ -10,7 +10,7 @@ class XlmindicError(Exception):
     """Something the user can mend. The message names the file, line or key, and the remedy."""
 
 
-class PassingFault(XlmindicError):
+class TransientError(XlmindicError):
     """Nothing to mend: the network, or another host, failed. The same command may succeed."""
 
 
@@ -42,10 +42,10 @@ _LASTING_NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.
 _OUT_OF_MEMORY = re.compile(r"(RESOURCE_EXHAUSTED|INTERNAL): .*(out of memory|allocat)", re.IGNORECASE)
 
 
-def is_refusal(error: BaseException) -> bool:
+def is_permanent(error: BaseException) -> bool:
     """Whether the same command would fail again until the user changes something."""
     if isinstance(error, XlmindicError):
-        return not isinstance(error, PassingFault)
+        return not isinstance(error, TransientError)
     if is_out_of_memory(error):
         return True
     # gcsfs gives a 403 no class of its own.
@@ -61,7 +61,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def is_expected(error: BaseException) -> bool:
     """Whether its message says all that there is to say, with no traceback."""
-    return is_refusal(error) or isinstance(error, XlmindicError | OSError)
+    return is_permanent(error) or isinstance(error, XlmindicError | OSError)
 
 
 def explain(error: BaseException) -> str:

@@ -12,7 +12,7 @@ import jax
 from jax._src import distributed
 
 from xlmindic.core import progress
-from xlmindic.core.errors import PassingFault, XlmindicError, first_line, is_refusal
+from xlmindic.core.errors import TransientError, XlmindicError, first_line, is_permanent
 
 T = TypeVar("T")
 _JOIN_SECONDS = 1200  # the workers of a pod finish their set-up at different times
@@ -60,7 +60,7 @@ def is_leader() -> bool:
     return not _service() or jax.process_index() == 0
 
 
-def share(jobs: Sequence[T]) -> Sequence[T]:
+def host_shard(jobs: Sequence[T]) -> Sequence[T]:
     """This host's part of jobs that need only its own devices."""
     return jobs[jax.process_index() :: jax.process_count()]
 
@@ -78,13 +78,13 @@ def together(work: Callable[[], object]) -> None:
         work()
     except Exception as error:
         failure = error
-    outcome = failure and {"refused": is_refusal(failure), "message": first_line(failure)}
+    outcome = failure and {"refused": is_permanent(failure), "message": first_line(failure)}
     service.key_value_set(f"{meeting}/{jax.process_index()}", json.dumps(outcome))
-    if failure and not is_refusal(failure):
+    if failure and not is_permanent(failure):
         raise failure  # the sooner the job ends, the sooner it is started again
     for host in range(jax.process_count()):
         if (other := json.loads(_wait_for(service, f"{meeting}/{host}"))) and not failure:
-            kind = XlmindicError if other["refused"] else PassingFault
+            kind = XlmindicError if other["refused"] else TransientError
             failure = kind(f"Host {host} stopped: {other['message']}")
     if failure:
         raise failure

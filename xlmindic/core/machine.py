@@ -8,6 +8,7 @@ import platform
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
 from upath import UPath
 
 from xlmindic.core.accelerators import may_use_accelerator
@@ -66,7 +67,7 @@ def usable_cores() -> int:
     return _cores_taken or (1 if multiprocessing.parent_process() else len(own_cores()))
 
 
-def share_memory(jobs: int) -> None:
+def divide_memory(jobs: int) -> None:
     """For a worker, which is one of so many."""
     global _jobs_at_once
     _jobs_at_once = jobs
@@ -78,7 +79,7 @@ def jobs_at_once() -> int:
 
 def memory_bytes() -> int:
     """The machine's, or less in a container or a cluster's job that has a limit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [psutil.virtual_memory().total]
     for path in _memory_limits():
         with contextlib.suppress(OSError, ValueError):  # there is no such file, or it says "max"
             limits.append(int(path.read_text()))

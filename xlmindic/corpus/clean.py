@@ -15,7 +15,7 @@ from upath import UPath
 from xlmindic.config.corpus import CorpusConfig, TokenizerConfig
 from xlmindic.core import progress
 from xlmindic.core.done import Record
-from xlmindic.core.errors import Damaged, PassingFault, XlmindicError
+from xlmindic.core.errors import Damaged, TransientError, XlmindicError
 from xlmindic.core.files import AnyPath, as_path
 from xlmindic.corpus.filters import RUN_LENGTH, Filters, Overlap, read_passages
 from xlmindic.corpus.inputs import CorpusInputs, changed, find_inputs, refuse_changes, unread_files
@@ -132,7 +132,7 @@ class CleanCorpus:
         try:
             self._mend(language, self.origin)
             return self._part(language, number)
-        except PassingFault:
+        except TransientError:
             raise
         except XlmindicError as error:
             cause = "its sources give other text." if isinstance(error, Damaged) else error
@@ -189,7 +189,7 @@ def clean_corpus(
     try:
         inputs = find_inputs(config, languages, data)
     except XlmindicError as error:
-        if record.exists() and not record.is_done() and not isinstance(error, PassingFault):
+        if record.exists() and not record.is_done() and not isinstance(error, TransientError):
             raise Damaged(record.path, f"Restore it from a copy, or put its sources back: {error}") from None
         raise
     inputs = _as_found(inputs, found or inputs.identity)
@@ -280,7 +280,7 @@ def _warn_of_losses(code: str, counts: CleanLanguage, record: UPath) -> None:
         progress.warn(f"{code}: dropped {other:,} documents in other scripts and kept only {counts.kept:,}.")
 
 
-def language_shares(sizes: Mapping[str, float], temperature: float) -> dict[str, float]:
+def sampling_probabilities(sizes: Mapping[str, float], temperature: float) -> dict[str, float]:
     """size ** (1 / temperature), normalised. 1 keeps the corpus's proportions; higher evens them out."""
     largest = max(sizes.values())  # dividing first keeps a low temperature from overflowing
     weights = {language: (size / largest) ** (1 / temperature) for language, size in sizes.items()}
@@ -292,8 +292,8 @@ def tokenizer_sample(clean: CleanCorpus, config: TokenizerConfig) -> Iterator[st
     """The lines that every arm's tokenizer learns from. A language with less than its share is repeated."""
     sizes = clean.sizes()
     total = min(config.sample_characters, sum(sizes.values()))
-    for language, share in language_shares(sizes, config.temperature).items():
-        yield from _sample(clean, language, rate=share * total / sizes[language])
+    for language, probability in sampling_probabilities(sizes, config.temperature).items():
+        yield from _sample(clean, language, rate=probability * total / sizes[language])
 
 
 def _sample(clean: CleanCorpus, language: str, rate: float) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 
 from xlmindic.config.corpus import Format
 from xlmindic.core import progress
-from xlmindic.core.errors import PassingFault, XlmindicError, suggest
+from xlmindic.core.errors import TransientError, XlmindicError, suggest
 from xlmindic.core.files import decompressed
 from xlmindic.core.jsonl import json_field
 from xlmindic.corpus import formats
@@ -106,7 +106,7 @@ def _with_retries(file: SourceFile, format: Format, field: str, position: Positi
             if file.is_local:
                 raise XlmindicError(f"{fault}. If it is damaged or cut short, fetch it again.") from None
             if failures == len(RETRY_SECONDS) or isinstance(error, _LASTING_FAULTS):
-                kind = XlmindicError if isinstance(error, _LASTING_FAULTS) else PassingFault
+                kind = XlmindicError if isinstance(error, _LASTING_FAULTS) else TransientError
                 raise kind(f"{fault}. Check the network and your access; a rerun resumes.") from None
             progress.warn(f"{fault}. Trying again in {RETRY_SECONDS[failures]} s.")
             time.sleep(RETRY_SECONDS[failures])
@@ -129,8 +129,7 @@ def _text_chunks(file: SourceFile, raw: IO[bytes], format: Format, _: str, start
 
 
 def _without_mark(file: SourceFile, beginning: bytes) -> bytes:
-    utf16_marks = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
-    if beginning.count(b"\0", 0, 1024) > 2 or beginning.startswith(utf16_marks):
+    if not json.detect_encoding(beginning).startswith("utf-8"):
         raise XlmindicError(f"{file} is not UTF-8 text. Save it as UTF-8.")
     return beginning.removeprefix(codecs.BOM_UTF8)
 

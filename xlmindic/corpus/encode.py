@@ -67,16 +67,18 @@ def encode_corpus(
     return open_shards(clean, tokenizer, folder)
 
 
-def encode_share(clean: CleanCorpus, tokenizer: Tokenizer, folder: UPath, share: int, shares: int) -> None:
+def encode_partition(
+    clean: CleanCorpus, tokenizer: Tokenizer, folder: UPath, partition: int, partitions: int
+) -> None:
     """Ahead of `encode_corpus`, which then has only to list the shards."""
     if not (encoder := _Encoder(clean, tokenizer, folder)).is_finished():
-        _encode(encoder, _groups(clean)[share::shares], None)
+        _encode(encoder, _groups(clean)[partition::partitions], None)
 
 
-def is_share_encoded(
-    clean: CleanCorpus, tokenizer: Tokenizer, folder: UPath, share: int, shares: int
+def is_partition_encoded(
+    clean: CleanCorpus, tokenizer: Tokenizer, folder: UPath, partition: int, partitions: int
 ) -> bool:
-    return all(map(_Encoder(clean, tokenizer, folder).is_encoded, _groups(clean)[share::shares]))
+    return all(map(_Encoder(clean, tokenizer, folder).is_encoded, _groups(clean)[partition::partitions]))
 
 
 def _encode(encoder: "_Encoder", groups: list[_Group], workers: int | None) -> None:

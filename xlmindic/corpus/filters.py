@@ -98,7 +98,7 @@ class Filters:
             if isinstance(record, BadRecord):
                 rows.append((Verdict.BAD_RECORD, 0, 0, 0))
                 bad.append(record)
-            elif verdict := self._judge(text := normalise(record, self.normaliser).strip(), script):
+            elif verdict := self._verdict(text := normalise(record, self.normaliser).strip(), script):
                 rows.append((verdict, 0, 0, 0))
             else:
                 texts.append(content := text.encode())
@@ -108,7 +108,7 @@ class Filters:
         place = chunk.file, chunk.size, chunk.first_line, chunk.end
         return Filtered(np.array(rows, ROW), compressed, bad[:BAD_RECORDS_LOCATED], looks_like, *place)
 
-    def _judge(self, text: str, script: str) -> Verdict:
+    def _verdict(self, text: str, script: str) -> Verdict:
         if not text:
             return Verdict.EMPTY
         if not self.config.min_characters <= len(text) <= (self.config.max_characters or len(text)):

@@ -58,8 +58,8 @@ def recognise(beginning: bytes, named: Format | None) -> Format | None:
 def doubt_about_plain(content: bytes) -> str | None:
     """What else this part of a plain text looks like, with a remedy."""
     lines = _first_lines(content)
-    for pattern, share, doubt in _DOUBTS:
-        if sum(map(bool, map(pattern.match, lines))) > max(share * len(lines), 1):
+    for pattern, fraction, doubt in _DOUBTS:
+        if sum(map(bool, map(pattern.match, lines))) > max(fraction * len(lines), 1):
             return doubt
     return None
 

@@ -102,9 +102,9 @@ class Smallest:
         np.add.at(totals, groups, np.concatenate([self._sizes, sizes]))
         self.hashes, self._sizes = hashes[: MAX_HELD_OUT + 1], totals[: MAX_HELD_OUT + 1]
 
-    def hold_out(self, share: float, n_documents: int) -> tuple[int, int, int]:
+    def hold_out(self, fraction: float, n_documents: int) -> tuple[int, int, int]:
         """The largest hash held out, and the documents and characters. Both sides get at least one."""
-        reached = int(self._sizes[:, 0].cumsum().searchsorted(round(share * n_documents))) + 1
+        reached = int(self._sizes[:, 0].cumsum().searchsorted(round(fraction * n_documents))) + 1
         count = min(reached, len(self.hashes) - 1)
         documents, characters = self._sizes[:count].sum(axis=0).tolist()
         return int(self.hashes[count - 1]), documents, characters
@@ -198,8 +198,8 @@ class LanguageCleaner(LanguageFiles):
             limit = min(byte_limit(feed.source.max_mb), self._limit)
             position, size = Position(*state.position), min(feed.stored_bytes, limit)
             stored = sum(file.size or 0 for file in feed.files[: position.file]) + position.stored
-            share = max(stored / max(feed.stored_bytes, 1), state.kept_bytes / limit, state.is_read)
-            done, total = done + size * min(share, 1), total + size
+            fraction = max(stored / max(feed.stored_bytes, 1), state.kept_bytes / limit, state.is_read)
+            done, total = done + size * min(fraction, 1), total + size
         return done / 1e6, total / 1e6
 
     def _read(self, number: int, seen: Seen, workers: Workers, advance: Advance) -> None:

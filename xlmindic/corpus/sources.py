@@ -15,6 +15,7 @@ from xlmindic.config.corpus import Format, Source
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import COMPRESSIONS
 from xlmindic.core.languages import Language, lookup_language, other_spellings
+from xlmindic.data import hub
 
 _FORMATS: dict[str, Format] = {
     ".txt": "lines",
@@ -192,19 +193,16 @@ def _languages_named(file: SourceFile, root: str) -> list[str]:
 
 def _hub_files(source: Source, language: Language) -> list[SourceFile]:
     """`datasets` knows which files make up a subset. Reading them ourselves lets a run resume mid-file."""
-    import datasets
-
+    assert source.hub
     subset = source.subset and _fill(source.subset, language)
     title = f"the data set {source.hub}" + (f" ({subset})" if subset else "")
     try:
-        splits = datasets.load_dataset_builder(source.hub, subset, revision=source.revision).config.data_files
-    except Exception as error:
+        with hub.fetching(source.hub, subset, "To use local text, set `data` or add [[corpus.sources]]."):
+            splits = hub.open_subset(source.hub, subset, source.revision).config.data_files
+    except XlmindicError:
         if subset != source.subset and (other := _other_subset(source, language)):
             return _hub_files(replace(source, subset=other), language)
-        raise XlmindicError(
-            f"{title} cannot be opened: {str(error)[:300].strip()}\nCheck the id, subset and network; "
-            "for a gated set, run `hf auth login`. To use local text, set `data` or add [[corpus.sources]]."
-        ) from None
+        raise
     if not splits:  # `datasets` falls back on its cache when the Hub does not answer
         raise XlmindicError(f"the files of {title} cannot be listed. Check the network.")
     if source.split not in splits:
@@ -216,11 +214,9 @@ def _hub_files(source: Source, language: Language) -> list[SourceFile]:
 
 def _other_subset(source: Source, language: Language) -> str | None:
     """Where the data set lacks the subset that the template gives, its own name for the language."""
-    import datasets
-
-    assert source.subset
+    assert source.hub and source.subset
     try:
-        names = datasets.get_dataset_config_names(source.hub, revision=source.revision)
+        names = hub.subset_names(source.hub, source.revision)
     except Exception:  # the caller reports why the data set does not open
         return None
     if (wanted := _fill(source.subset, language)) in names or names == ["default"]:

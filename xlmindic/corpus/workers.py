@@ -12,7 +12,7 @@ from typing import Any
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
-from xlmindic.core.errors import PassingFault
+from xlmindic.core.errors import TransientError
 from xlmindic.core.machine import usable_cores
 
 # Below this, starting processes takes longer than the work.
@@ -63,7 +63,7 @@ class Workers(contextlib.AbstractContextManager):
             while pending:
                 yield self._take(pending)
         except BrokenProcessPool:
-            raise PassingFault(
+            raise TransientError(
                 "a worker process died, perhaps for lack of memory. A rerun resumes."
             ) from None
         finally:

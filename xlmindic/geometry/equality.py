@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from xlmindic.core.errors import XlmindicError, suggest
+from xlmindic.core.groups import group_by
 from xlmindic.core.languages import find_language
 from xlmindic.geometry.result import Geometry, Measure
 from xlmindic.geometry.shifts import empty_shifts
 from xlmindic.stats.corpus_sizes import sizes_differ
-from xlmindic.stats.scores import group_by
 from xlmindic.stats.significance import rank_correlation
 
 # Retrieval stays in [0, 1], has a known chance level and does not saturate with anisotropy.

@@ -18,8 +18,8 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import cache_folder
 from xlmindic.core.machine import memory_bytes
 from xlmindic.core.progress import track, warn
+from xlmindic.data.parallel import Parallel
 from xlmindic.geometry.activations import PointFiles, Tokens, sentence_vectors, tokenize
-from xlmindic.geometry.parallel import Parallel
 from xlmindic.geometry.result import Geometry, Measure, Projection, Reading, is_saved
 from xlmindic.geometry.shifts import empty_shifts
 from xlmindic.geometry.vectors import Vectors

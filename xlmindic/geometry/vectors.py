@@ -12,7 +12,7 @@ from xlmindic.core.errors import XlmindicError, first_line
 from xlmindic.core.files import as_path, is_file
 from xlmindic.core.languages import lookup_language
 from xlmindic.core.machine import memory_bytes
-from xlmindic.geometry.parallel import Parallel
+from xlmindic.data.parallel import Parallel
 from xlmindic.models.foreign import Sizes
 
 SUFFIX = ".npz"

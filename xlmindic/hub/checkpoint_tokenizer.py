@@ -22,7 +22,7 @@ _READERS = {
     "sentencepiece.bpe.model": "XLMRobertaTokenizer",
 }
 # Of pieces. A vocabulary that was learnt without the marks has none.
-_MARKED_SHARE = 0.01
+_MARKED_FRACTION = 0.01
 
 
 def read_tokenizer(source: str) -> tuple[tokenizers.Tokenizer, SpecialIds]:
@@ -109,7 +109,7 @@ def with_marks_restored(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer |
         return None
     pieces = [unicodedata.normalize("NFD", piece) for piece in backend.get_vocab(with_added_tokens=False)]
     deleted = set(filter(deletes, set(MARK.findall("".join(pieces)))))
-    if sum(not deleted.isdisjoint(piece) for piece in pieces) <= _MARKED_SHARE * len(pieces):
+    if sum(not deleted.isdisjoint(piece) for piece in pieces) <= _MARKED_FRACTION * len(pieces):
         return None
     saved = json.loads(backend.to_str())
     if (sparing := _sparing_marks(saved["normalizer"])) == saved["normalizer"]:

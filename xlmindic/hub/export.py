@@ -141,8 +141,10 @@ def _compare_logits(model: Pretrained, loaded: Pretrained, held_out: Mapping[str
     lines = filter(None, itertools.chain(*itertools.zip_longest(*held_out.values())))
     encoded = model.tokenizer.encode(list(itertools.islice(lines, _LOGIT_TEXTS)))
     for ids in frame(model, [each[: _LOGIT_ROW - 2] for each in encoded]):
-        reads = np.arange(_LOGIT_ROW) % len(ids)
-        if not np.array_equal(outputs_at(model, ids, reads), outputs_at(loaded, ids, reads)):
+        output_positions = np.arange(_LOGIT_ROW) % len(ids)
+        if not np.array_equal(
+            outputs_at(model, ids, output_positions), outputs_at(loaded, ids, output_positions)
+        ):
             raise XlmindicError(f"the reloaded model's logits are not the trained model's. {_FAULT}")
 
 

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from xlmindic.stats.scores import group_by
+from xlmindic.core.groups import group_by
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.text.steps import Compose, DropBeside, Rewrite, Rule, Step
 

@@ -121,9 +121,9 @@ def packed_batches(
 
     def shape_for(longest: int) -> Shape:
         length = max(shortest, _power_of_two(longest))
-        return Shape(max(tokens // length, 1) * devices, length, reads=0)
+        return Shape(max(tokens // length, 1) * devices, length, output_positions=0)
 
-    texts = [Text(ids, (0,), reads=(), targets=()) for ids in framed]
+    texts = [Text(ids, (0,), output_positions=(), targets=()) for ids in framed]
     for shape, placed in share_out(texts, shape_for, best_fit=True):
         inputs = fill(shape, ((start, texts[index]) for start, index in placed)).inputs
         starts, numbers = np.array([(0, -1), *placed], np.int32).T[:, inputs.documents]
@@ -172,14 +172,16 @@ def fill_mask(model: Pretrained, text: str, top_k: int = 5) -> list[Any]:
     return results if len(masks) > 1 else results[0]
 
 
-def outputs_at(model: Pretrained, ids: np.ndarray, reads: np.ndarray) -> np.ndarray:
+def outputs_at(model: Pretrained, ids: np.ndarray, output_positions: np.ndarray) -> np.ndarray:
     """The MLM logits at some positions of one framed text or, with no such head, the last states."""
     [(inputs, _)] = packed_batches([ids], batch_tokens=1, devices=1)
-    return np.asarray(_outputs_at(model.config, model.weights, inputs, reads))
+    return np.asarray(_outputs_at(model.config, model.weights, inputs, output_positions))
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _outputs_at(config: EncoderConfig, weights: Weights, inputs: Inputs, reads: jax.Array) -> jax.Array:
+def _outputs_at(
+    config: EncoderConfig, weights: Weights, inputs: Inputs, output_positions: jax.Array
+) -> jax.Array:
     module = model_skeleton(config, Compute()).bind(weights)
-    states = module.encoder(inputs)[0, reads]
+    states = module.encoder(inputs)[0, output_positions]
     return module.mlm_logits(states) if "mlm.bias" in weights else states

@@ -226,14 +226,19 @@ class Encoder(nnx.Module):
             x = (jax.checkpoint(run) if self.compute.remat else run)(x, inputs.documents, layer_key)
         yield x if self.final_norm is None else call(self.final_norm, x)
 
-    def at_reads(self, inputs: Inputs, reads: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        """The last states at `reads`, as [reads, hidden]. They are [batch, count], or flat.
+    def states_at(
+        self, inputs: Inputs, output_positions: jax.Array, key: jax.Array | None = None
+    ) -> jax.Array:
+        """The last states at `output_positions`, as [outputs, hidden]. They are [batch, count], or flat.
 
         Flat ones count along the rows laid end to end, and need texts that are numbered through the whole
         batch, as `packing.fill` does.
         """
         key, last_key = split_key(key, 2)
-        layer, positions = self.layers[(self.config.layers - 1) % len(self.layers)], jnp.atleast_2d(reads)
+        layer, positions = (
+            self.layers[(self.config.layers - 1) % len(self.layers)],
+            jnp.atleast_2d(output_positions),
+        )
         *_, before, last = self.hidden_states(inputs, key)
         if not (isinstance(layer, Layer) and self._are_few(positions, inputs.ids.size)):
             return select(last, positions)
@@ -249,10 +254,10 @@ class Encoder(nnx.Module):
         return positions.size <= most and is_small
 
     def read(self, batch: PackedBatch, pooling: str | None, key: jax.Array | None = None) -> jax.Array:
-        """[reads, hidden] in float32: the state at each read, or with "mean" the mean over its text."""
+        """[outputs, hidden] in float32: the state at each position, or with "mean" the mean of its text."""
         if pooling != "mean":
-            return self.at_reads(batch.inputs, batch.reads, key).astype(jnp.float32)
+            return self.states_at(batch.inputs, batch.output_positions, key).astype(jnp.float32)
         states = self(batch.inputs, key).reshape(-1, self.config.hidden_size).astype(jnp.float32)
         texts = batch.inputs.documents.reshape(-1)
-        members = (texts[batch.reads, None] == texts).astype(jnp.float32)
+        members = (texts[batch.output_positions, None] == texts).astype(jnp.float32)
         return matmul(members, states) / members.sum(1, keepdims=True)

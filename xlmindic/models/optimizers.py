@@ -15,18 +15,13 @@ _NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.775, 2.0315), 5
 
 
 def linear_schedule(peak: float, warmup_steps: int, steps: int, steady_until: int = 0) -> optax.Schedule:
-    """From 0 up to `peak`, level until `steady_until`, and down to 0 again.
-
-    Optax's linear schedules round differently, which would change every released run that resumes.
-    """
-
-    def rate(step: Any) -> Any:
-        falling = jnp.maximum(steps - step, 0) / max(steps - max(warmup_steps, steady_until), 1)
-        if steady_until > warmup_steps:
-            falling = jnp.minimum(falling, 1)
-        return peak * jnp.where(step < warmup_steps, step / max(warmup_steps, 1), falling)
-
-    return rate
+    """The rate rises from 0 to `peak`, is level until `steady_until`, and falls to 0 again."""
+    decay_from = max(warmup_steps, steady_until)
+    parts = [
+        optax.linear_schedule(0, peak, warmup_steps),
+        optax.linear_schedule(peak, 0, steps - decay_from, decay_from - warmup_steps),
+    ]
+    return optax.join_schedules(parts, [warmup_steps])
 
 
 def _matrices(weights: Weights) -> dict[str, bool]:

@@ -33,7 +33,7 @@ class Text(NamedTuple):
 
     ids: Sequence[int] | np.ndarray
     segments: Sequence[int] | np.ndarray
-    reads: Sequence[int]  # the positions at which the head answers
+    output_positions: Sequence[int]  # the positions at which the head answers
     targets: Sequence[int]  # the right answer at each
     label_set: int = 0  # which labels a prediction may choose from
 
@@ -55,7 +55,7 @@ class Encoded(NamedTuple):
 
 class PackedBatch(NamedTuple):
     inputs: Inputs  # [rows, length]
-    reads: Any  # [reads], counted along the rows laid end to end
+    output_positions: Any  # [outputs], counted along the rows laid end to end
     targets: Any
     label_sets: Any
     weights: Any  # 0 for a read that is padding or has no target
@@ -64,23 +64,29 @@ class PackedBatch(NamedTuple):
 class Shape(NamedTuple):
     rows: int
     length: int
-    reads: int
+    output_positions: int
 
 
 def fill(shape: Shape, placed: Iterable[tuple[int, Text]]) -> PackedBatch:
     """A batch from texts, each with its start along the rows laid end to end."""
     tokens = np.zeros((3, shape.rows * shape.length), np.int32)
-    reads, targets, label_sets = np.zeros((3, shape.reads), np.int32)
+    output_positions, targets, label_sets = np.zeros((3, shape.output_positions), np.int32)
     targets[:] = NO_TARGET
     used = 0
     for number, (start, text) in enumerate(placed, 1):
-        cells, answers = slice(start, start + len(text.ids)), slice(used, used + len(text.reads))
+        cells, answers = slice(start, start + len(text.ids)), slice(used, used + len(text.output_positions))
         tokens[0, cells], tokens[1, cells], tokens[2, cells] = text.ids, text.segments, number
-        reads[answers], targets[answers], label_sets[answers] = text.reads, text.targets, text.label_set
-        reads[answers] += start
+        output_positions[answers], targets[answers], label_sets[answers] = (
+            text.output_positions,
+            text.targets,
+            text.label_set,
+        )
+        output_positions[answers] += start
         used = answers.stop
     inputs = Inputs(*tokens.reshape(3, shape.rows, shape.length))
-    return PackedBatch(inputs, reads, targets, label_sets, (targets != NO_TARGET).astype(np.float32))
+    return PackedBatch(
+        inputs, output_positions, targets, label_sets, (targets != NO_TARGET).astype(np.float32)
+    )
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -108,15 +114,15 @@ def tokens_at_once(most: int, total: int, devices: int) -> int:
     return min(most, 1 << (total // devices).bit_length())
 
 
-def prediction_shape(examples: Sequence[Encoded], tokens: int, devices: int, most_reads: int) -> Shape:
+def prediction_shape(examples: Sequence[Encoded], tokens: int, devices: int, most_outputs: int) -> Shape:
     """About `tokens` tokens to a batch on each device. Sizes are coarse, so that models can share a shape."""
     texts = [text for example in examples for text in example.texts]
     length = round_up(max(len(text.ids) for text in texts), 32)
     total = sum(len(text.ids) for text in texts)
     rows = max(tokens_at_once(tokens, total, devices) // length, 1) * devices
-    density = sum(len(text.reads) for text in texts) / total
-    reads = min(1 << int(1.5 * density * rows * length).bit_length(), rows * length, most_reads)
-    return Shape(rows, length, max(reads, *(len(text.reads) for text in texts)))
+    density = sum(len(text.output_positions) for text in texts) / total
+    output_positions = min(1 << int(1.5 * density * rows * length).bit_length(), rows * length, most_outputs)
+    return Shape(rows, length, max(output_positions, *(len(text.output_positions) for text in texts)))
 
 
 def pack(examples: Sequence[Encoded], shape: Shape) -> Packed:
@@ -124,11 +130,11 @@ def pack(examples: Sequence[Encoded], shape: Shape) -> Packed:
     batches, places = [], [np.zeros(0, int)] * len(texts)
     for number, (_, placed) in enumerate(share_out(texts, lambda _longest: shape)):
         batches.append(fill(shape, ((start, texts[index]) for start, index in placed)))
-        first = number * shape.reads
+        first = number * shape.output_positions
         for _, index in placed:
-            places[index] = first + np.arange(len(texts[index].reads))
-            first += len(texts[index].reads)
-    ends = np.cumsum([sum(len(text.reads) for text in example.texts) for example in examples])
+            places[index] = first + np.arange(len(texts[index].output_positions))
+            first += len(texts[index].output_positions)
+    ends = np.cumsum([sum(len(text.output_positions) for text in example.texts) for example in examples])
     return Packed(batches, np.concatenate(places), ends)
 
 
@@ -142,14 +148,14 @@ def share_out(
     size = [len(text.ids) for text in texts].__getitem__
     left = sorted(range(len(texts)), key=size)
     while left:
-        shape, placed, reads = shape_for(size(left[-1])), [], 0
+        shape, placed, output_positions = shape_for(size(left[-1])), [], 0
         for row in range(shape.rows):
             used = 0
             while fitting := bisect.bisect_right(left, shape.length - used, key=size):
                 at = fitting - 1 if best_fit or fitting == len(left) else 0
                 text = texts[left[at]]
-                if reads + len(text.reads) > shape.reads:
+                if output_positions + len(text.output_positions) > shape.output_positions:
                     break
                 placed.append((row * shape.length + used, left.pop(at)))
-                used, reads = used + len(text.ids), reads + len(text.reads)
+                used, output_positions = used + len(text.ids), output_positions + len(text.output_positions)
         yield shape, placed

@@ -15,7 +15,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from xlmindic.core.mesh import batch_sharding
-from xlmindic.corpus.clean import language_shares
+from xlmindic.corpus.clean import sampling_probabilities
 from xlmindic.corpus.shards import MappedShard, Shard, TokenCorpus
 from xlmindic.tokenizer.base import SpecialIds, Tokenizer
 
@@ -197,7 +197,7 @@ class Exposure:
     passes: float
 
 
-class SecondForm(NamedTuple):
+class TransliteratedView(NamedTuple):
     """The same documents in the same vocabulary, transliterated."""
 
     corpus: TokenCorpus
@@ -211,7 +211,7 @@ class PackedCorpus:
         layout: RowLayout,
         word_starts: np.ndarray,
         temperature: float,
-        second: SecondForm | None = None,
+        second: TransliteratedView | None = None,
         later_temperatures: Sequence[tuple[int, float]] = (),  # each with the rows that come before it
     ):
         self.languages = sorted(corpus.languages)
@@ -237,10 +237,13 @@ class PackedCorpus:
             language: sum(shard.n_characters for shard in shards)
             for language, shards in zip(self.languages, self._shards, strict=True)
         }
-        self._shares = language_shares(self._sizes, temperature)
+        self._shares = sampling_probabilities(self._sizes, temperature)
         phases = {0: temperature, **dict(later_temperatures)}
         self._mixture = PhasedMixture(
-            {first: list(language_shares(self._sizes, each).values()) for first, each in phases.items()}
+            {
+                first: list(sampling_probabilities(self._sizes, each).values())
+                for first, each in phases.items()
+            }
         )
 
     def training_rows(self, seed: int, numbers: Sequence[int]) -> Rows:

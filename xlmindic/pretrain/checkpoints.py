@@ -25,11 +25,11 @@ from xlmindic.core import progress
 from xlmindic.core.done import verified_json, with_checksum
 from xlmindic.core.errors import (
     Damaged,
-    PassingFault,
+    TransientError,
     XlmindicError,
     first_line,
     is_out_of_memory,
-    is_refusal,
+    is_permanent,
 )
 from xlmindic.core.files import AnyPath, as_path, is_file, local_path
 from xlmindic.core.hosts import together
@@ -198,7 +198,7 @@ def _load(path: UPath, abstract: dict[str, Any]) -> dict[str, Any]:
             if is_out_of_memory(error) or isinstance(error, PermissionError):
                 raise
             if not _shows_damage(path, error):
-                failure = PassingFault(f"{path} could not be read ({first_line(error)}).")
+                failure = TransientError(f"{path} could not be read ({first_line(error)}).")
         gc.collect()  # abandoned reads are freed while their complaints are muted
     raise failure
 
@@ -209,7 +209,7 @@ def _shows_damage(path: UPath, error: BaseException) -> bool:
     if local_path(path):
         if any(_UNREADABLE.search(str(cause)) for cause in causes):
             return False
-        return not any(isinstance(cause, OSError) and not is_refusal(cause) for cause in causes)
+        return not any(isinstance(cause, OSError) and not is_permanent(cause) for cause in causes)
     saved_steps(path.parent)  # raises during an outage
     return any(_DAMAGE.search(repr(cause)) for cause in causes)
 

@@ -203,8 +203,10 @@ def pretraining_loss(
 ) -> tuple[jax.Array, Metrics]:
     """Weighted sums over the batch's targets."""
     (encoder_key, order_key), tokens, order = split_key(key, 2), batch.tokens, batch.order
-    reads = jnp.concatenate([tokens.positions, order.positions], 1) if order else tokens.positions
-    states = model.encoder.at_reads(batch.inputs, reads, encoder_key).reshape(*reads.shape, -1)
+    output_positions = jnp.concatenate([tokens.positions, order.positions], 1) if order else tokens.positions
+    states = model.encoder.states_at(batch.inputs, output_positions, encoder_key).reshape(
+        *output_positions.shape, -1
+    )
     masked, first = (x.reshape(-1, x.shape[-1]) for x in jnp.split(states, [tokens.positions.shape[1]], 1))
     decoder = model.mlm_inputs(masked), model.output_embeddings, model.mlm.bias[...]
     loss, losses, right = cross_entropy(*decoder, tokens.labels.ravel(), tokens.weights.ravel(), mesh)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from xlmindic.core.groups import group_by
 from xlmindic.core.languages import lookup_language
 from xlmindic.core.words import joined, some_of
 from xlmindic.report.page import Paragraph
@@ -20,7 +21,6 @@ from xlmindic.stats.comparison import (
     Contrast,
 )
 from xlmindic.stats.metric_names import metric_named
-from xlmindic.stats.scores import group_by
 
 _OUTCOMES = (HELPED, HURT, MIXED, UNDETECTED, TOO_FEW)
 _SECOND = "A second metric on the same predictions counts neither in this answer nor in Holm's correction."
@@ -56,11 +56,11 @@ def worst_loss(rows: Sequence[Contrast]) -> str:
     if not all(row.interval for row in rows):
         return "Not all of them have an interval, so a loss is not ruled out."
     losses = []
-    for own in group_by(rows, lambda row: metric_named(row.metric).is_share or row.metric).values():
+    for own in group_by(rows, lambda row: metric_named(row.metric).is_fraction or row.metric).values():
         metric, loss = own[0].metric, max(-row.sign * end for row in own for end in row.interval or ())
         if loss > 0:
             losses.append(
-                f"{points(loss, metric)} {'points' if metric_named(metric).is_share else f'in {metric}'}"
+                f"{points(loss, metric)} {'points' if metric_named(metric).is_fraction else f'in {metric}'}"
             )
     if not losses:
         return "The 95% intervals, each taken alone, rule out any loss."

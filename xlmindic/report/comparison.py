@@ -7,6 +7,7 @@ from functools import partial
 
 from xlmindic.config.study import ALL_LANGUAGES
 from xlmindic.core.files import AnyPath, as_path, write_csv
+from xlmindic.core.groups import group_by
 from xlmindic.report import comparison_figures as figures
 from xlmindic.report import tables
 from xlmindic.report.answer import places, verdict, worst_loss
@@ -19,7 +20,6 @@ from xlmindic.stats.comparison import COLUMNS, Comparison, Contrast, records
 from xlmindic.stats.corpus_sizes import LEAST_RANGE, best_resourced, sizes_differ
 from xlmindic.stats.floors import Standing
 from xlmindic.stats.means import GroupMean, group_means, write_means
-from xlmindic.stats.scores import group_by
 from xlmindic.stats.significance import rank_correlation
 
 _MARKS = "Bars are 95% intervals, each taken alone. A hollow mark is not significant after Holm's correction."

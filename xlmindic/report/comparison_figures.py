@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xlmindic.core.groups import group_by
 from xlmindic.report.figures import (
     MOST_NAMED,
     MOST_SERIES,
@@ -20,7 +21,6 @@ from xlmindic.report.figures import (
 )
 from xlmindic.stats.comparison import Contrast, Sample
 from xlmindic.stats.metric_names import metric_named
-from xlmindic.stats.scores import group_by
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,7 +78,7 @@ def _title(task: str) -> str:
 
 
 def _delta_label(row: Contrast, baseline: str) -> str:
-    label = textwrap.fill(f"δ from {baseline}" + ", points" * metric_named(row.metric).is_share, 36)
+    label = textwrap.fill(f"δ from {baseline}" + ", points" * metric_named(row.metric).is_fraction, 36)
     return label + "\n(lower is better)" * (row.sign < 0)
 
 
@@ -92,7 +92,7 @@ def scores_plot(rows: Sequence[Contrast], baseline: str) -> Figure:
     figure, axes = _task_panels(len(tasks), arms, 3.0, height)
     for panel, (task, group) in zip(axes, tasks.items(), strict=True):
         metric = metric_named(group[0].metric)
-        label = group[0].metric + ", percent" * metric.is_share + " (lower is better)" * (metric.sign < 0)
+        label = group[0].metric + ", percent" * metric.is_fraction + " (lower is better)" * (metric.sign < 0)
         (_scores_against_baseline if _is_crowded(group) else _named_scores)(panel, group, arms, label)
         panel.set_title(_title(task))
     return figure

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from xlmindic.core.groups import group_by
 from xlmindic.core.words import some_of
 from xlmindic.report.answer import language_name
 from xlmindic.report.figures import MOST_SERIES, arm_looks, aside, legend, name_rows, only_first, panels
 from xlmindic.report.page import Figure, Paragraph, Section, Table
 from xlmindic.report.tables import FLOOR_NAMES, points
 from xlmindic.stats.floors import FloorScore, Standing
-from xlmindic.stats.scores import group_by
 
 if TYPE_CHECKING:
     import matplotlib.figure

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xlmindic.core.groups import group_by
 from xlmindic.core.languages import find_language
 from xlmindic.geometry import equality
 from xlmindic.geometry.result import Geometry
 from xlmindic.report.figures import MOST_NAMED, arm_looks, aside, legend, panels, series, spread
 from xlmindic.report.page import Widget
-from xlmindic.stats.scores import group_by
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

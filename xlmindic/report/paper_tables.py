@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from xlmindic.core.files import AnyPath, as_path, write_csv, write_text
+from xlmindic.core.groups import group_by
 from xlmindic.report.latex import Mean, latex
 from xlmindic.report.page import Table
 from xlmindic.report.tables import CELLS, FLOOR_NAMES, NOTHING, mean_and_sd, points, units
 from xlmindic.stats.comparison import EXAMPLES, Comparison, Contrast, Sample, is_zero_shot
 from xlmindic.stats.floors import Standing
 from xlmindic.stats.metric_names import metric_named
-from xlmindic.stats.scores import group_by
 from xlmindic.stats.significance import ALPHA
 
 _PUBLIC_SETS = {"bbca", "sna", "inltkh", "iitp-pr", "iitp-mr", "actsa-sc", "md"}  # one row each in the paper

@@ -3,12 +3,13 @@
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
+from xlmindic.core.groups import group_by
 from xlmindic.core.words import some_of
 from xlmindic.report.page import Table
 from xlmindic.stats.comparison import Contrast, Sample
 from xlmindic.stats.floors import FloorScore
 from xlmindic.stats.metric_names import metric_named
-from xlmindic.stats.scores import Score, group_by
+from xlmindic.stats.scores import Score
 from xlmindic.stats.significance import effect_size
 
 NOTHING = "-"
@@ -20,14 +21,14 @@ def points(value: float | None, metric: str, signed: bool = False, digits: int =
     if value is None:
         return NOTHING
     known = metric_named(metric)
-    return f"{known.scale * value:{'+' * signed}z.{digits if known.is_share else digits + 2}f}"
+    return f"{known.scale * value:{'+' * signed}z.{digits if known.is_fraction else digits + 2}f}"
 
 
-def units(rows: Iterable[Contrast], of_shares: str = "in percent") -> str:
+def units(rows: Iterable[Contrast], of_fractions: str = "in percent") -> str:
     metrics = list(dict.fromkeys(row.metric for row in rows))
-    if not (others := [name for name in metrics if not metric_named(name).is_share]):
-        return of_shares
-    return "in the metric's own unit" if others == metrics else f"{of_shares} (except {some_of(others)})"
+    if not (others := [name for name in metrics if not metric_named(name).is_fraction]):
+        return of_fractions
+    return "in the metric's own unit" if others == metrics else f"{of_fractions} (except {some_of(others)})"
 
 
 def gain(row: Contrast) -> str:
@@ -47,8 +48,8 @@ def count(number: int | None) -> str:
     return NOTHING if number is None else f"{number:,}"
 
 
-def percent(share: float | None) -> str:
-    return NOTHING if share is None else f"{share:.1%}"
+def percent(fraction: float | None) -> str:
+    return NOTHING if fraction is None else f"{fraction:.1%}"
 
 
 def _interval(row: Contrast) -> str:

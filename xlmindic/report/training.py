@@ -6,11 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from xlmindic.config.study import Arm
+from xlmindic.core.groups import group_by
 from xlmindic.core.languages import find_language
 from xlmindic.core.words import some_of
 from xlmindic.report.figures import MOST_SERIES, arm_looks, legend, only_first, panels, spread
 from xlmindic.report.page import Block, Figure, Paragraph, Table
-from xlmindic.stats.scores import group_by
 
 if TYPE_CHECKING:
     import matplotlib.figure

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from xlmindic.core.errors import XlmindicError
+from xlmindic.core.groups import group_by
 from xlmindic.core.words import some_of
 from xlmindic.stats.metric_names import metric_named
-from xlmindic.stats.scores import GRID_SUFFIX, Score, group_by
+from xlmindic.stats.scores import GRID_SUFFIX, Score
 
 Cells = dict[tuple[str, str, str], dict[str, list[Score]]]  # by (task, language, metric), then arm
 _MANY = 0.05  # of a test set's tokens or examples
@@ -25,8 +26,12 @@ def _test_sets(scores: Sequence[Score]) -> Iterator[str]:
         return some_of(sorted(found, key=lambda place: -found[place]))
 
     for arm, own in group_by(scores, lambda score: score.arm).items():
-        shares = ((each, each.unknown or 0) for each in own)
-        if unread := {f"{s.task} {s.language} ({share:.0%})": share for s, share in shares if share > _MANY}:
+        fractions = ((each, each.unknown or 0) for each in own)
+        if unread := {
+            f"{s.task} {s.language} ({fraction:.0%})": fraction
+            for s, fraction in fractions
+            if fraction > _MANY
+        }:
             yield (
                 f"Many test tokens are unknown to {arm}'s tokenizer in {places(unread)}, "
                 "so those scores are of text that it partly cannot read."

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from xlmindic.core.errors import XlmindicError, suggest
+from xlmindic.core.groups import group_by
 from xlmindic.stats import significance
 from xlmindic.stats.cautions import Cells, cautions
 from xlmindic.stats.metric_names import metric_named
-from xlmindic.stats.scores import Score, group_by, unpack_outcomes
+from xlmindic.stats.scores import Score, unpack_outcomes
 from xlmindic.stats.significance import ALPHA, Interval, Method, RankTest
 
 SEEDS, MODELS, EXAMPLES = "fine-tuning seeds", "pretraining seeds", "test examples"
@@ -110,7 +111,7 @@ def compare(scores: Sequence[Score], baseline: str, method: Method = "asymptotic
     cells = _cells(tested)
     rows: list[Contrast] = []
     for arm in dict.fromkeys(score.arm for score in tested if score.arm != baseline):
-        rows += _judge(list(_contrasts(cells, arm, baseline, method)), method)
+        rows += _with_verdicts(list(_contrasts(cells, arm, baseline, method)), method)
     notes = [*cautions(cells, baseline), *_about_ties(rows, method)]
     if len(tested) < len(scores):
         notes.append(f"{len(scores) - len(tested):,} scores are not of the test split, and are left out.")
@@ -184,7 +185,7 @@ def _contrasts(cells: Cells, arm: str, baseline: str, method: Method) -> Iterato
         yield dataclasses.replace(row, headline=(task, language, _HEADLINE_OF.get(metric)) not in shared)
 
 
-def _judge(rows: list[Contrast], method: Method) -> Iterator[Contrast]:
+def _with_verdicts(rows: list[Contrast], method: Method) -> Iterator[Contrast]:
     """One arm's rows with Holm's correction over its headline tests, and what each shows."""
     family = {index: row.test.p for index, row in enumerate(rows) if row.headline and row.test}
     adjusted = dict(zip(family, significance.holm(list(family.values())), strict=True))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import AnyPath
 from xlmindic.core.languages import lookup_language
-from xlmindic.core.tables import read_table
+from xlmindic.data.tables import read_table
 
 # Translations of one text differ by up to a third in their characters.
 LEAST_RANGE = 1.5
@@ -35,7 +35,7 @@ def read_sizes(path: AnyPath) -> dict[str, float]:
     )
     names = [name.lower() for name in table.header]
     sizes: dict[str, float] = {}
-    for line, row in zip(table.lines, table.rows, strict=True):
+    for line, row in table.by_line().items():
         name, cell = row[names.index("language")], row[names.index("size")]
         code = language.code if (language := lookup_language(name)) else name
         size = float(cell) if re.fullmatch(r"\d*\.?\d+(?:[eE][+-]?\d+)?", cell) else 0

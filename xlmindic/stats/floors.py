@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xlmindic.core.files import AnyPath, write_csv
+from xlmindic.core.groups import group_by
 from xlmindic.stats import scores
-from xlmindic.stats.scores import Score, group_by, update_rows
+from xlmindic.stats.scores import Score, update_rows
 
 COLUMNS = [*scores.COLUMNS, "floor"]
 

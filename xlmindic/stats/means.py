@@ -8,8 +8,9 @@ from typing import Any
 
 from xlmindic.config.study import ALL_LANGUAGES
 from xlmindic.core.files import AnyPath, write_csv
+from xlmindic.core.groups import group_by
 from xlmindic.stats.comparison import Comparison, Contrast, Sample, contrast
-from xlmindic.stats.scores import Score, group_by
+from xlmindic.stats.scores import Score
 
 _COLUMNS = """task group metric arm baseline delta delta_low delta_high mean baseline_mean n baseline_n
 unit languages""".split()  # noqa: SIM905

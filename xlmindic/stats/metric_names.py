@@ -15,7 +15,7 @@ kappa auc auroc auprc map mrr ndcg hits uas las retrieval r2"""
 @dataclass(frozen=True)
 class Metric:
     is_lower_better: bool | None  # None where the name does not say
-    is_share: bool = True  # kept as a fraction, and shown in percent
+    is_fraction: bool = True  # kept as a fraction, and shown in percent
     may_pass_one: bool = False  # as an error rate does, with enough insertions
 
     @property
@@ -25,7 +25,7 @@ class Metric:
 
     @property
     def scale(self) -> int:
-        return 100 if self.is_share else 1
+        return 100 if self.is_fraction else 1
 
 
 @functools.cache

@@ -5,9 +5,9 @@ import csv
 import dataclasses
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from xlmindic.config.training import DTYPES
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import AnyPath, as_path, unquote_cell, write_csv
 from xlmindic.core.languages import lookup_language
-from xlmindic.core.tables import name_key, read_table, read_text
+from xlmindic.data.tables import name_key, read_table, read_text
 from xlmindic.stats.metric_names import metric_named
 from xlmindic.stats.sheet_layout import EXPECTED, is_empty, is_header
 from xlmindic.stats.sheet_numbers import read_number
@@ -47,16 +47,6 @@ class Score:
 COLUMNS = [field.name for field in dataclasses.fields(Score)]
 GRID_SUFFIX = "_grid"  # in a recipe, after a key whose value was the best on dev of those listed
 _WHOLE_NUMBERS = ("pretrain_seed", "seed", "examples", "truncated", "overlap", "corpus_overlap")
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-def group_by(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
-    """Groups in the order in which they first appear."""
-    groups: dict[K, list[V]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
 
 
 def write_scores(path: AnyPath, scores: Iterable[Score]) -> None:
@@ -121,7 +111,7 @@ def read_sheets(sources: Sequence[Any]) -> tuple[list[Score], list[str]]:
 
 def _file_rows(path: str) -> tuple[str, list[str], dict[str, list[str]]]:
     table = read_table(path, is_header, EXPECTED)
-    return path, table.header, {f"line {n}": row for n, row in zip(table.lines, table.rows, strict=True)}
+    return path, table.header, {f"line {n}": row for n, row in table.by_line().items()}
 
 
 def _frame_rows(frame: Any, name: str) -> tuple[str, list[str], dict[str, list[str]]]:
@@ -179,7 +169,7 @@ def _score(arm: str, task: str, entry: Entry) -> Score:
         chance=_chance(entry),
         outcomes=row.get("outcomes", ""),
         precision=precision if precision in DTYPES else "",  # in another's table it may be the metric
-        unknown=_share(row["unknown"], "unknown", place) if row.get("unknown") else None,
+        unknown=_fraction(row["unknown"], "unknown", place) if row.get("unknown") else None,
         recipe=row["recipe"],
         **{name: _whole_number(row.get(name, ""), name, place) for name in _WHOLE_NUMBERS},
     )
@@ -189,11 +179,11 @@ def _chance(entry: Entry) -> float | None:
     """In the unit of its score."""
     if is_empty(cell := entry.cells.get("chance", "")):
         return None
-    read = _share if metric_named(entry.cells["metric"]).is_share else read_number
+    read = _fraction if metric_named(entry.cells["metric"]).is_fraction else read_number
     return read(cell, "chance", entry.place, entry.in_percent)
 
 
-def _share(cell: str, name: str, place: str, in_percent: bool = False) -> float:
+def _fraction(cell: str, name: str, place: str, in_percent: bool = False) -> float:
     if abs(value := read_number(cell, name, place, in_percent)) > 1:
         raise XlmindicError(
             f"{place}: {name} is {cell!r}, not a fraction. Write 85.3 percent as 0.853 or 85.3%."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.languages import lookup_language
-from xlmindic.core.tables import name_key
+from xlmindic.data.tables import name_key
 from xlmindic.stats.metric_names import metric_named
 
 EXPECTED = "a column for the model, and scores under a metric's name, a language's or 'value'"

@@ -43,7 +43,7 @@ def read_values(metric: str, cells: Sequence[Cell], said_percent: bool) -> tuple
     """A sheet's scores of one metric, with shares as fractions, and whether bare numbers were in percent."""
     known = metric_named(metric)
     values = [read_number(cell.text, metric, cell.place) for cell in cells]
-    if not known.is_share:
+    if not known.is_fraction:
         _check_commas(metric, cells)
         return values, False
     bare = [(abs(value), cell) for value, cell in zip(values, cells, strict=True) if "%" not in cell.text]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import unquote_cell
 from xlmindic.core.languages import lookup_language
-from xlmindic.core.tables import name_key
 from xlmindic.core.words import some_of
+from xlmindic.data.tables import name_key
 from xlmindic.stats.metric_names import metric_named
 from xlmindic.stats.sheet_layout import Layout, find_layout, is_empty, is_summary, run_number, without_percent
 from xlmindic.stats.sheet_numbers import Cell, read_values
@@ -100,7 +100,9 @@ def _read_numbers(entries: Iterable[Entry], said_percent: bool) -> Iterator[str]
         for entry, value in zip(own, values, strict=True):
             entry.cells["metric"], entry.value, entry.in_percent = metric, value, in_percent
         is_percent = in_percent or all("%" in cell.text for cell in cells)
-        way = "in percent" if is_percent else "as fractions" if metric_named(metric).is_share else "as it is"
+        way = (
+            "in percent" if is_percent else "as fractions" if metric_named(metric).is_fraction else "as it is"
+        )
         ways[way + ", with decimal commas" * any("," in cell.text for cell in cells)].append(metric)
     for way, metrics in ways.items():
         yield f"Read {way}: {some_of(metrics)}"

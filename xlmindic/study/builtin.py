@@ -14,7 +14,7 @@ from upath import UPath
 from xlmindic.config.schema import apply_overrides
 from xlmindic.core.done import Record
 from xlmindic.core.files import write_csv, write_text
-from xlmindic.study.folder import RunFolder, SeedFolder
+from xlmindic.store.folder import RunFolder, SeedFolder
 
 
 class Name(NamedTuple):

@@ -11,13 +11,13 @@ from upath import UPath
 from xlmindic.core import progress
 from xlmindic.core.done import fingerprint
 from xlmindic.core.files import as_json
+from xlmindic.core.groups import group_by
 from xlmindic.models.families import bert_weights, fast_weights
 from xlmindic.models.pretrained import Pretrained, Weights
 from xlmindic.stats.floors import FloorScore
-from xlmindic.stats.scores import group_by
-from xlmindic.study.folder import floor_settings, wanted_floors
+from xlmindic.store.folder import floor_settings, wanted_floors
+from xlmindic.store.locks import locked
 from xlmindic.study.inputs import ArmInputs
-from xlmindic.study.locks import locked
 from xlmindic.tasks.evaluate import Share, evaluate, evaluate_share, with_unknown
 from xlmindic.tasks.floors import ngram_floor, ngram_record
 from xlmindic.tasks.task import Task

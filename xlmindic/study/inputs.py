@@ -16,16 +16,16 @@ from xlmindic.core.done import Record, fingerprint, identity
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_json, local_path
 from xlmindic.corpus.clean import CleanCorpus, check_sources
+from xlmindic.data.parallel import Parallel
 from xlmindic.geometry.measure import check_geometry
-from xlmindic.geometry.parallel import Parallel
 from xlmindic.hub.tokenizers import pipeline_of
 from xlmindic.hub.transmi import adapt
 from xlmindic.models.config import EncoderConfig
 from xlmindic.models.families import encoder_config
 from xlmindic.models.pretrained import Pretrained
-from xlmindic.study.folder import RunFolder, SeedFolder, Stage
-from xlmindic.study.input_copies import InputCopies
-from xlmindic.study.models import load_model, load_tokenizer, resolve_model
+from xlmindic.store.folder import RunFolder, SeedFolder, Stage
+from xlmindic.store.input_copies import InputCopies
+from xlmindic.store.models import load_model, load_tokenizer, resolve_model
 from xlmindic.tasks.task import Task
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.base import Tokenizer
@@ -38,7 +38,7 @@ class ArmInputs:
     run: RunFolder
     corpus: CorpusConfig  # with the Hub's revisions pinned
     pipeline: Pipeline
-    second_form: Pipeline | None  # what a signal-only arm also sees in pretraining
+    transliterated_view: Pipeline | None  # what a signal-only arm also sees in pretraining
     sources: dict[str, Any]  # identifies each language's text; empty with no corpus
     start: Pretrained | None  # the encoder that pretraining goes on from
     tasks: list[Task]
@@ -62,7 +62,7 @@ class ArmInputs:
     def tokenizer_folder(self) -> UPath:
         if self.start:
             return self.run.shared("tokenizer", self.start.tokenizer.identity)
-        forms = [form.record() for form in (self.pipeline, self.second_form) if form]
+        forms = [form.record() for form in (self.pipeline, self.transliterated_view) if form]
         return self.run.shared("tokenizer", [self.sources, *forms, identity(self.config.tokenizer)])
 
     @property
@@ -71,8 +71,8 @@ class ArmInputs:
 
     @property
     def second_shards_folder(self) -> UPath:
-        assert self.second_form
-        return self.run.shared("shards", [self.shards_folder.name, self.second_form.record()])
+        assert self.transliterated_view
+        return self.run.shared("shards", [self.shards_folder.name, self.transliterated_view.record()])
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -94,9 +94,9 @@ class ArmInputs:
     def recipe(self) -> dict[str, Any]:
         """All that decides which model comes out, under the study file's keys."""
         signal = {}
-        if self.second_form:
-            names = " + ".join(scheme.name for scheme in self.second_form.schemes)
-            scheme = f"{names} ({fingerprint(self.second_form.record())})"
+        if self.transliterated_view:
+            names = " + ".join(scheme.name for scheme in self.transliterated_view.schemes)
+            scheme = f"{names} ({fingerprint(self.transliterated_view.record())})"
             signal = identity(self.config.signal) | {"scheme": scheme}
         recipe = {
             "languages": sorted(self.config.languages),
@@ -155,7 +155,7 @@ def find_inputs(arms: dict[str, Arm], run: RunFolder, until: Stage, copies: Inpu
         languages, unread = sorted(arm.languages), list[str]()
         shape_of(arm, None, arm.tokenizer.vocab_size)  # the family's checks
         pipeline = copies.pipeline(arm.scheme)
-        second_form = copies.pipeline(arm.signal.scheme) if arm.signal else None
+        transliterated_view = copies.pipeline(arm.signal.scheme) if arm.signal else None
         corpus, sources = arm.corpus, dict[str, Any]()
         if until.includes(Stage.corpus) and arm.has_corpus:
             corpus, sources = once(_sources, run, copies, arm.corpus, languages, arm.data)
@@ -171,7 +171,9 @@ def find_inputs(arms: dict[str, Arm], run: RunFolder, until: Stage, copies: Inpu
                 parallel = copies.parallel(arm.geometry, languages, arm.data)
                 check_geometry(shape_of(arm, start, arm.tokenizer.vocab_size), parallel, arm.geometry)
         inputs.append(
-            ArmInputs(name, arm, run, corpus, pipeline, second_form, sources, start, tasks, parallel, unread)
+            ArmInputs(
+                name, arm, run, corpus, pipeline, transliterated_view, sources, start, tasks, parallel, unread
+            )
         )
     return inputs
 

@@ -2,8 +2,8 @@
 
 from xlmindic.geometry.measure import geometry_folder, measure_once
 from xlmindic.geometry.result import is_saved
+from xlmindic.store.models import load_model
 from xlmindic.study.inputs import ArmInputs
-from xlmindic.study.models import load_model
 from xlmindic.tasks.evaluate import Share, evaluate, evaluate_share, is_evaluated
 from xlmindic.tasks.task import Task
 

@@ -26,10 +26,10 @@ from xlmindic.pretrain.first_weights import first_weights
 from xlmindic.pretrain.layout import CHECKPOINTS, saved_steps
 from xlmindic.pretrain.memory import check_memory
 from xlmindic.pretrain.program import Program, check_batch
-from xlmindic.study.folder import SeedFolder, package_versions
+from xlmindic.store.folder import SeedFolder, package_versions
+from xlmindic.store.locks import confirm_locks
+from xlmindic.store.models import load_model, save_model
 from xlmindic.study.inputs import ArmInputs
-from xlmindic.study.locks import confirm_locks
-from xlmindic.study.models import load_model, save_model
 from xlmindic.study.text import token_corpora, training_text
 
 _DIFFERENCES_NAMED = 4
@@ -204,8 +204,8 @@ def _pretrain(
         assert corpus
         first = functools.partial(_first_weights, arm, encoder, seed, corpus)
         pairs, (count, length) = None, program.pair_shape
-        if count and arm.second_form:
-            pairs = Pairs(corpus, tokenizer, tokenizer.with_pipeline(arm.second_form), length)
+        if count and arm.transliterated_view:
+            pairs = Pairs(corpus, tokenizer, tokenizer.with_pipeline(arm.transliterated_view), length)
         title, word_starts = _title(arm, seed), tokenizer.word_starts()
         confirm = functools.partial(on_leader, confirm_locks)
         job = Job(title, program, corpus, word_starts, seed, first, folder.path, profile, pairs, confirm)

@@ -11,6 +11,7 @@ from upath import UPath
 from xlmindic.config.study import Study
 from xlmindic.core.done import file_checksum, fingerprint
 from xlmindic.core.files import as_json, is_file, write_csv
+from xlmindic.core.groups import group_by
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.geometry.measure import geometry_folder, load_geometry
 from xlmindic.geometry.records import write_differences, write_geometry
@@ -27,14 +28,14 @@ from xlmindic.report.text import corpus_table, exposure_table, fertility_blocks,
 from xlmindic.stats import comparison as tests
 from xlmindic.stats.floors import FloorScore, Standing, standings, write_floors
 from xlmindic.stats.means import GroupMean, write_means
-from xlmindic.stats.scores import Score, group_by, write_scores
-from xlmindic.study import guard
+from xlmindic.stats.scores import Score, write_scores
+from xlmindic.store.folder import FLOORS, SEARCH, Stage, package_versions
+from xlmindic.study import scheme_coverage
 from xlmindic.study.floors import saved_floors
-from xlmindic.study.folder import FLOORS, SEARCH, Stage, package_versions
 from xlmindic.study.inputs import ArmInputs
-from xlmindic.study.reading import arm_warnings
 from xlmindic.study.scores import task_scores
 from xlmindic.study.text import tokenizer_quality, training_text
+from xlmindic.study.tokenizer_warnings import arm_warnings
 from xlmindic.tasks.evaluate import dev_score
 from xlmindic.tasks.search import Search, write_searches
 from xlmindic.tasks.store import latest_search
@@ -55,7 +56,7 @@ class _Part:
     arms: list[ArmInputs]
     scores: list[Score]
     findings: comparison_report.Findings | None
-    checks: list[guard.SchemeCheck]
+    checks: list[scheme_coverage.SchemeCheck]
 
     @property
     def means(self) -> list[GroupMean]:
@@ -93,7 +94,7 @@ class _Part:
     @functools.cached_property
     def warnings(self) -> list[Paragraph]:
         """For the page alone: the terminal had them before training."""
-        texts = guard.scheme_warnings(self.checks)
+        texts = scheme_coverage.scheme_warnings(self.checks)
         texts += [text for arm in self.arms for text in arm_warnings(arm)]
         texts += [
             text for arm, task, _, search in _searches(self.arms) for text in search.warnings(arm, task)
@@ -195,7 +196,7 @@ def _inputs(arms: list[ArmInputs]) -> dict[str, str]:
 
 
 def _part(study: Study, folder: UPath, baseline: str, arms: list[ArmInputs]) -> _Part:
-    scores, checks = _scores(arms), guard.check_schemes(study, arms)
+    scores, checks = _scores(arms), scheme_coverage.check_schemes(study, arms)
     if not any(score.arm == baseline for score in scores):
         return _Part(folder, baseline, arms, scores, None, checks)
     findings = comparison_report.Findings(tests.compare(scores, baseline), study.language_groups)
@@ -263,10 +264,10 @@ def _write_sweep(study: Study, parts: list[_Part], arms: list[ArmInputs]) -> lis
     return [*drawn, *_outputs(run.path)]
 
 
-def _training_sections(arms: list[ArmInputs], checks: list[guard.SchemeCheck]) -> list[Section]:
+def _training_sections(arms: list[ArmInputs], checks: list[scheme_coverage.SchemeCheck]) -> list[Section]:
     text = "the parallel sentences" if arms[0].parallel else "held-out text"
     blocks: list[Block] = [*fertility_blocks(qualities, text)] if (qualities := _qualities(arms)) else []
-    blocks += [*_exposure_tables(arms), *_corpus_tables(arms), *guard.conversion_tables(checks)]
+    blocks += [*_exposure_tables(arms), *_corpus_tables(arms), *scheme_coverage.conversion_tables(checks)]
     training = training_report.training_blocks(_histories(arms))
     return [Section("Pretraining", training), *[Section("Text and tokenizers", blocks)] * bool(blocks)]
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from xlmindic.core import progress
 from xlmindic.core.done import Record
 from xlmindic.core.errors import XlmindicError
+from xlmindic.core.groups import group_by
 from xlmindic.corpus.clean import CleanCorpus
-from xlmindic.stats.scores import Score, group_by
+from xlmindic.stats.scores import Score
 from xlmindic.study.inputs import ArmInputs
 from xlmindic.study.text import cleaned_text
 from xlmindic.tasks.evaluate import saved_scores, with_unknown

@@ -4,12 +4,12 @@ from upath import UPath
 
 from xlmindic.core.done import Record
 from xlmindic.corpus.clean import CleanCorpus, Origin, clean_corpus, tokenizer_sample
-from xlmindic.corpus.encode import encode_corpus, encode_share, is_share_encoded, open_shards
+from xlmindic.corpus.encode import encode_corpus, encode_partition, is_partition_encoded, open_shards
 from xlmindic.corpus.shards import TokenCorpus
-from xlmindic.pretrain.batches import PackedCorpus, SecondForm
+from xlmindic.pretrain.batches import PackedCorpus, TransliteratedView
 from xlmindic.pretrain.program import layout_of
+from xlmindic.store.locks import locked
 from xlmindic.study.inputs import ArmInputs, sources_record
-from xlmindic.study.locks import locked
 from xlmindic.tokenizer import fertility
 from xlmindic.tokenizer.base import Tokenizer
 from xlmindic.tokenizer.train import train_tokenizer
@@ -52,7 +52,7 @@ def build_tokenizer(arm: ArmInputs) -> None:
             arm.start.tokenizer.save(folder)
         else:
             sample = tokenizer_sample(cleaned_text(arm), settings)
-            train_tokenizer(sample, arm.pipeline, settings, folder, arm.second_form)
+            train_tokenizer(sample, arm.pipeline, settings, folder, arm.transliterated_view)
 
 
 def build_shards(arm: ArmInputs, will_train: bool) -> None:
@@ -80,7 +80,7 @@ def is_listed(arm: ArmInputs) -> bool:
 def _shared_folders(arm: ArmInputs) -> dict[str, str]:
     folders = {"corpus": arm.corpus_folder, "tokenizer": arm.tokenizer_folder, "shards": arm.shards_folder}
     folders = folders if arm.sources else {"tokenizer": arm.tokenizer_folder}
-    if arm.second_form:
+    if arm.transliterated_view:
         folders["second_shards"] = arm.second_shards_folder
     return {kind: f"{path.parent.name}/{path.name}" for kind, path in folders.items()}
 
@@ -88,20 +88,20 @@ def _shared_folders(arm: ArmInputs) -> dict[str, str]:
 def build_share(arm: ArmInputs, share: int, shares: int) -> None:
     """Of the shards, ahead of `build_shards`."""
     for tokenizer, folder in _forms(arm):
-        encode_share(cleaned_text(arm), tokenizer, folder, share, shares)
+        encode_partition(cleaned_text(arm), tokenizer, folder, share, shares)
 
 
 def has_share(arm: ArmInputs, share: int, shares: int) -> bool:
     if not (is_corpus_built(arm) and Tokenizer.record(arm.tokenizer_folder).is_whole()):
         return False
-    return all(is_share_encoded(cleaned_text(arm), *form, share, shares) for form in _forms(arm))
+    return all(is_partition_encoded(cleaned_text(arm), *form, share, shares) for form in _forms(arm))
 
 
 def _forms(arm: ArmInputs) -> list[tuple[Tokenizer, UPath]]:
     """Each tokenizer that encodes the corpus, with its folder of shards."""
     forms = [(arm.tokenizer, arm.shards_folder)] if arm.sources else []
-    if arm.sources and arm.second_form:
-        forms.append((arm.tokenizer.with_pipeline(arm.second_form), arm.second_shards_folder))
+    if arm.sources and arm.transliterated_view:
+        forms.append((arm.tokenizer.with_pipeline(arm.transliterated_view), arm.second_shards_folder))
     return forms
 
 
@@ -113,7 +113,7 @@ def training_text(arm: ArmInputs) -> PackedCorpus:
     settings, signal, tokenizer = arm.config.pretrain, arm.config.signal, arm.tokenizer
     layout = layout_of(arm.encoder(tokenizer.vocab_size), settings, tokenizer.special)
     corpus, *others = token_corpora(arm)
-    second = SecondForm(others[0], signal.probability) if signal else None
+    second = TransliteratedView(others[0], signal.probability) if signal else None
     later = [(steps * settings.batch_size, each) for steps, each in settings.by_phase("temperature")]
     return PackedCorpus(corpus, layout, tokenizer.word_starts(), settings.temperature, second, later)
 

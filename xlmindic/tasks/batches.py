@@ -90,9 +90,11 @@ class TrainingBatches:
         length = _cheapest_length(sizes[-1], max(longest), config.hidden_size)
         starts, rows = zip(*(_first_fit(each, length) for each in sizes), strict=True)
         self.starts = [np.reshape(each, (-1, len(units[0]))) for each in starts]
-        most_reads = [max(sum(len(text.reads) for text in units[unit]) for unit in band) for band in bands]
-        reads = max(sum(most_reads[band] for band in part) for part in parts)
-        self.shape = Shape(round_up(max(rows), self.devices), length, reads)
+        most_outputs = [
+            max(sum(len(text.output_positions) for text in units[unit]) for unit in band) for band in bands
+        ]
+        output_positions = max(sum(most_outputs[band] for band in part) for part in parts)
+        self.shape = Shape(round_up(max(rows), self.devices), length, output_positions)
 
     def stream(self, random: np.random.Generator) -> Iterator[PackedBatch]:
         """Epoch after epoch, each with every unit once. The first axis counts microbatches."""
@@ -134,9 +136,9 @@ def tokens_per_device(config: EncoderConfig) -> int:
     return min(8192 * _BASE_MODEL // (config.layers * config.hidden_size), 32768)
 
 
-def scoring_shape(examples: Sequence[Encoded], devices: int, most_reads: int = 2**16) -> Shape:
+def scoring_shape(examples: Sequence[Encoded], devices: int, most_outputs: int = 2**16) -> Shape:
     """A CPU is fastest while a batch stays in its cache."""
-    return prediction_shape(examples, 1024 if jax.default_backend() == "cpu" else 8192, devices, most_reads)
+    return prediction_shape(examples, 1024 if jax.default_backend() == "cpu" else 8192, devices, most_outputs)
 
 
 def devices_per_seed(config: EncoderConfig, tokens: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import regex
 
 from xlmindic.core.errors import XlmindicError
-from xlmindic.core.tables import name_key
+from xlmindic.data.tables import name_key
 
 
 class Column(NamedTuple):

@@ -4,12 +4,16 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from xlmindic.core.delimited import trimmed
+import conllu.parser
+from conllu.exceptions import ParseException
+
 from xlmindic.core.errors import XlmindicError
-from xlmindic.core.tables import SPREADSHEET_ERRORS, UNCLOSED_QUOTE, split_suffix, too_many_cells
+from xlmindic.data.delimited import trimmed
+from xlmindic.data.tables import SPREADSHEET_ERRORS, UNCLOSED_QUOTE, split_suffix, too_many_cells
 from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, plain_name
-from xlmindic.tasks.table import SPREADSHEET_ERROR, Fault, Table
+from xlmindic.tasks.table import SPREADSHEET_ERROR, Fault, TaskTable
 
 WORDS = Column("tokens words token word form", "text_column")
 _FEWEST_UNDER_TEXT = 5  # sentences, in a file with the header of a classification
@@ -18,8 +22,7 @@ _SENTENCE_ID, _WORD_NUMBER = Column("sentences"), Column("positions")
 _SENTENCE_NAME = re.compile(r"sent(ence)?(id|idx|index|no|num|number|#)?|sid")
 _SUFFIXES = (".conll", ".conllu", ".bio", ".iob", ".iob2", ".bioes", ".bilou")
 _LONGEST_SENTENCE = 10_000
-_CONLLU = ["ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC"]
-_CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+_CONLLU = [name.upper() for name in conllu.parser.DEFAULT_FIELDS]
 
 Word = tuple[int, str, str]  # its row's number, its text and its tag
 
@@ -27,19 +30,17 @@ Word = tuple[int, str, str]  # its row's number, its text and its tag
 class WordRows:
     """A table without its comments."""
 
-    def __init__(self, table: Table, rows: int | None = None):
-        self.table, self.numbers, self.rows, self._after_gap = (
-            table,
-            list[int](),
-            list[list[str]](),
-            set[int](),
-        )
+    def __init__(self, table: TaskTable, rows: int | None = None):
+        self.table = table
+        self.numbers: list[int] = []
+        self.rows: list[list[str]] = []
+        self._after_gap: set[int] = set()
         previous = 0
         for number, cells in table.rows[:rows]:
-            cells = cells if table.grid else list(map(as_text, cells))
-            if table.grid and self.rows and (number > previous + 1 or cells[0] == "-DOCSTART-"):
+            cells = list(map(as_text, cells)) if table.is_typed else cells
+            if not table.is_typed and self.rows and (number > previous + 1 or cells[0] == "-DOCSTART-"):
                 self._after_gap.add(len(self.rows))
-            if cells and not (table.grid and self._is_comment(trimmed(cells))):
+            if cells and (table.is_typed or not self._is_comment(trimmed(cells))):
                 self.numbers.append(number)
                 self.rows.append(trimmed(cells) or [""])
             previous = number + "".join(cells).count("\n")
@@ -131,7 +132,7 @@ class WordRows:
 
     def _broken(self, words: int) -> dict[int, Fault]:
         table, broken = self.table, {}
-        unclosed, width = set(table.grid.unclosed if table.grid else ()), len(table.header)
+        unclosed, width = set(table.unclosed), len(table.header)
         for at, (number, cells) in enumerate(zip(self.numbers, self.rows, strict=True)):
             if number in unclosed and cells[min(words, len(cells) - 1)] != '"':
                 broken[at] = Fault(number, UNCLOSED_QUOTE)
@@ -140,31 +141,37 @@ class WordRows:
         return broken
 
 
-def is_conllu(table: Table) -> bool:
+def _conllu_row(line: str) -> list[Any] | None:
+    """Its id, which is a number or such as (1, "-", 2), and its other cells as written. None if it is bad."""
+    cells = line.split("\t")  # the library's own reader also splits at two spaces, which a form may hold
+    try:
+        number = conllu.parser.parse_id_value(cells[0])
+    except ParseException:
+        return None
+    return [number, *cells[1:]] if number is not None and len(cells) == len(_CONLLU) else None
+
+
+def is_conllu(table: TaskTable) -> bool:
     """Whether its first lines, but for comments, are ten cells from a word's number on."""
-    top = (table.grid.text[:20_000] if table.grid else "").split("\n")
-    lines = [line.split("\t") for line in top if line.strip() and not line.startswith("#")][:3]
-    is_like = (len(cells) == len(_CONLLU) and _CONLLU_ID.fullmatch(cells[0]) for cells in lines)
-    return bool(lines) and all(is_like) and (lines[0][0].partition("-")[0] == "1" and "_" in lines[0])
+    top = [line for line in table.text[:20_000].split("\n") if line.strip() and not line.startswith("#")][:3]
+    return bool(top) and all(map(_conllu_row, top)) and bool(re.match(r"1[-\t].*\t_(\t|$)", top[0]))
 
 
-def conllu_sentences(table: Table, tags: Column) -> list[list[Word]]:
+def conllu_sentences(table: TaskTable, tags: Column) -> list[list[Word]]:
     """The syntactic words. A multiword token only spells some together, and an empty node is unsaid."""
-    assert table.grid
     table.header, table.left_out, skipped = list(_CONLLU), {}, Counter[str]()
     words = table.use(WORDS)
     column = table.use(tags, None if table.chosen(tags) else _CONLLU.index("UPOS"))
-    lines, sentences = enumerate(table.grid.text.split("\n"), 1), []
+    lines, sentences = enumerate(table.text.split("\n"), 1), []
     for _, block in itertools.groupby(lines, lambda line: bool(line[1].strip())):
-        rows = [(n, line.rstrip("\r").split("\t")) for n, line in block if line.strip() and line[0] != "#"]
-        if bad := [
-            n for n, cells in rows if len(cells) != len(_CONLLU) or not _CONLLU_ID.fullmatch(cells[0])
-        ]:
+        rows = {n: _conllu_row(line) or [] for n, line in block if line.strip() and line[0] != "#"}
+        if bad := [n for n, cells in rows.items() if not cells]:
             table.reject(*(Fault(n, "it is not CoNLL-U's ten cells, with tabs between them.") for n in bad))
             continue
-        skipped.update(mark for _, cells in rows for mark in "-." if mark in cells[0])
-        sentence = [(n, cells[words], cells[column]) for n, cells in rows if cells[0].isdecimal()]
-        sentences += [sentence] * bool(sentence)
+        skipped.update(cells[0][1] for cells in rows.values() if isinstance(cells[0], tuple))
+        sentence = [(n, cells[words], cells[column]) for n, cells in rows.items() if type(cells[0]) is int]
+        if sentence:
+            sentences.append(sentence)
     if skipped:
         table.remarks.append(
             f"{skipped['-']:,} multiword token(s) are read as their words, and {skipped['.']:,} empty "

@@ -1,6 +1,5 @@
 """Which file holds which language and split: in a folder, or in the cache's copy of a Hub data set."""
 
-import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +12,8 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, atomic_write, cache_folder, is_file, is_folder, write_text
 from xlmindic.core.languages import Language, lookup_language
 from xlmindic.core.progress import warn
-from xlmindic.core.tables import split_suffix
+from xlmindic.data import hub
+from xlmindic.data.tables import split_suffix
 from xlmindic.tasks.formats import SECOND_SUFFIXES, SUFFIXES, named_labels
 
 SPLITS = ("train", "dev", "test")
@@ -23,7 +23,6 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\0-\x7f]+")
 _LAYOUT = "A task is a folder of LANG/train.csv, LANG/dev.csv and LANG/test.csv, or TSV, JSON Lines or CoNLL."
 
 Files = dict[str, dict[str, UPath]]  # by language, then split
-Revisions = Callable[..., str | None]  # the commit at which to read a data set, or a branch of it
 
 
 class _Named(NamedTuple):
@@ -153,10 +152,8 @@ def fetch_files(dataset: str, prefix: str, languages: Sequence[str] | None, revi
 
 
 def _list_subsets(dataset: str, revision: str | None, prefix: str) -> dict:
-    import datasets
-
-    with explained(dataset):
-        names = datasets.get_dataset_config_names(dataset, revision=revision)
+    with hub.fetching(dataset):
+        names = hub.subset_names(dataset, revision)
     subsets: dict[str, str] = {}
     for name in names:
         found = lookup_language(spelling := name.removeprefix(f"{prefix}."))
@@ -172,29 +169,15 @@ def _list_subsets(dataset: str, revision: str | None, prefix: str) -> dict:
 
 
 def _copy_subset(dataset: str, revision: str | None, subset: str, folder: UPath) -> dict:
-    import datasets
-
-    with explained(dataset):
-        loaded = datasets.load_dataset(dataset, subset, revision=revision)
+    with hub.fetching(dataset, subset):
+        loaded = hub.open_subset(dataset, subset, revision).as_streaming_dataset()
     splits = {_SPLITS[name]: rows for name, rows in loaded.items() if name in _SPLITS}
     for split, rows in splits.items():
-        with atomic_write(folder / f"{split}.jsonl") as file:
+        with atomic_write(folder / f"{split}.jsonl") as file, hub.fetching(dataset, subset):
             for row in named_labels(rows):
                 file.write(json.dumps(row, ensure_ascii=False, default=str).encode() + b"\n")
     checksums = {f"{split}.jsonl": file_checksum(folder / f"{split}.jsonl") for split in splits}
     return {"dataset": dataset, "splits": list(splits), "checksums": checksums}
-
-
-@contextlib.contextmanager
-def explained(dataset: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # `datasets` and its HTTP client have no common base class
-        reason = str(error).strip().partition("\n")[0]
-        raise XlmindicError(
-            f"could not load the data set '{dataset}' ({reason}). Check its id, the network and "
-            "`hf auth login`, or download it and give the folder."
-        ) from error
 
 
 def pair_files(sentences: Mapping[str, list[str]], target: str) -> Files:

@@ -59,7 +59,7 @@ class Network:
         }
 
     def logits(self, weights: Weights, batch: PackedBatch, key: jax.Array | None = None) -> jax.Array:
-        """[reads, outputs] in float32. A key turns dropout on."""
+        """[output positions, classes] in float32. A key turns dropout on."""
         model = model_skeleton(self.config, self.compute).bind(weights)
         pooling = self.pooling if self.kind.pools else None
         inputs = model.classifier_inputs(weights, batch, pooling, self.head_dropout, key)

@@ -7,31 +7,32 @@ from typing import Any
 from upath import UPath
 
 from xlmindic.config.evaluation import TaskConfig
-from xlmindic.core.delimited import trimmed, usual_width
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.jsonl import json_object, json_values
-from xlmindic.core.tables import read_bytes, read_grid, read_text, split_suffix
+from xlmindic.data.delimited import trimmed, usual_width
+from xlmindic.data.tables import read_bytes, read_rows, read_text, split_suffix
 from xlmindic.tasks.columns import Column, plain_name
-from xlmindic.tasks.table import Fault, Table
+from xlmindic.tasks.table import Fault, TaskTable
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", *_JSON_SUFFIXES, ".parquet", ".conll", ".bio", ".iob", ".txt", "")
-# A file in one of these yields to a copy in one of those, which is how earlier releases had to be given it.
+# A file in one of these yields to a copy in one of those, which the user made to be read.
 SECOND_SUFFIXES = (".xlsx", ".xlsm", ".conllu", ".iob2", ".bioes", ".bilou")
 _MOST_COLUMNS = 1000
 _ROWS_ABOVE_HEADER = 30
 _OTHER_NAMES = "id index idx sno srno title tweet comment type target word token tag pos sentenceid"
 
 
-def open_table(path: UPath, config: TaskConfig, headers: Sequence[Sequence[Column]]) -> Table:
+def open_table(path: UPath, config: TaskConfig, headers: Sequence[Sequence[Column]]) -> TaskTable:
     """A line that names all the columns of one of `headers` is the header."""
     suffix = split_suffix(path.name)[1]
     if suffix == ".parquet":
-        table = _of_records(Table(path, config, [], [], "row"), enumerate(_parquet_rows(path), 1))
+        empty = TaskTable([], [], "row", is_typed=True, path=path, config=config)
+        table = _of_records(empty, enumerate(_parquet_rows(path), 1))
     elif suffix in _JSON_SUFFIXES:
-        table = _of_json(Table(path, config, [], []))
+        table = _of_json(TaskTable([], [], is_typed=True, path=path, config=config))
     else:
-        table = _of_grid(Table(path, config, [], []), headers)
+        table = _of_cells(TaskTable([], [], path=path, config=config), headers)
     if len(table.header) > _MOST_COLUMNS:
         raise _too_wide(path)
     return table
@@ -41,7 +42,7 @@ def _too_wide(path: UPath) -> XlmindicError:
     return XlmindicError(f"{path} has over {_MOST_COLUMNS:,} columns. Give a row to each example.")
 
 
-def _of_grid(table: Table, headers: Sequence[Sequence[Column]]) -> Table:
+def _of_cells(table: TaskTable, headers: Sequence[Sequence[Column]]) -> TaskTable:
     columns = [column for header in headers for column in header]
     chosen = {plain_name(name) for column in columns if (name := table.chosen(column))}
 
@@ -58,16 +59,16 @@ def _of_grid(table: Table, headers: Sequence[Sequence[Column]]) -> Table:
             return True
         return any(all(names & {*column.spellings.split()} for column in header) for header in headers)
 
-    table.grid = grid = read_grid(table.path, is_header)
-    table.rows = grid.rows
-    table.header = [""] * usual_width([trimmed(cells) for _, cells in grid.rows])
+    written = read_rows(table.path, is_header)
+    table = TaskTable(**vars(written), config=table.config)
+    table.header = [""] * usual_width([trimmed(cells) for _, cells in written.rows])
     known = {name for column in columns for name in column.spellings.split()} | {*_OTHER_NAMES.split()}
-    top = [trimmed(cells) for _, cells in grid.rows[: _ROWS_ABOVE_HEADER + 1]]
+    top = [trimmed(cells) for _, cells in written.rows[: _ROWS_ABOVE_HEADER + 1]]
     first = next((index for index, cells in enumerate(top) if len(cells) >= len(table.header)), 0)
     named = next((index for index, cells in enumerate(top) if is_header(cells)), None)
-    if grid.has_header or named is not None:
+    if written.has_header or named is not None:
         table.take_header(named or 0)
-    elif _is_plainly_header(top[first], [cells for _, cells in grid.rows[first + 1 :]], known):
+    elif _is_plainly_header(top[first], [cells for _, cells in written.rows[first + 1 :]], known):
         table.take_header(first)
     return table
 
@@ -90,7 +91,7 @@ def _is_plainly_header(names: list[str], rows: list[list[str]], known: set[str])
     return any(all(each.lstrip("-").isdigit() for each in column) for _, column in pairs if len(column) > 2)
 
 
-def _of_json(table: Table) -> Table:
+def _of_json(table: TaskTable) -> TaskTable:
     text = read_text(table.path)
     try:
         values = list(json_values(text, table.path))
@@ -115,7 +116,7 @@ def _of_json(table: Table) -> Table:
     return _of_records(table, enumerate(content if isinstance(content, list) else [content], 1))
 
 
-def _sound_lines(table: Table, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
+def _sound_lines(table: TaskTable, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
     for number, line in lines:
         try:
             yield number, json_object(line)
@@ -123,7 +124,7 @@ def _sound_lines(table: Table, lines: Iterable[tuple[int, str]]) -> Iterator[tup
             table.reject(Fault(number, str(error)))
 
 
-def _of_records(table: Table, records: Iterable[tuple[int, Any]]) -> Table:
+def _of_records(table: TaskTable, records: Iterable[tuple[int, Any]]) -> TaskTable:
     """The columns are all the keys that any record has, however it spells them."""
     places: dict[str, int] = {}
     for number, record in records:
@@ -161,7 +162,7 @@ def _parquet_rows(path: UPath) -> Iterator[dict[str, Any]]:
 
 def named_labels(dataset: Any) -> Iterator[dict[str, Any]]:
     """The rows of a `datasets` data set, with each class number replaced by the name that it declares."""
-    kinds = {column: getattr(kind, "feature", kind) for column, kind in dataset.features.items()}
+    kinds = {column: getattr(kind, "feature", kind) for column, kind in (dataset.features or {}).items()}
     names = {column: dict(enumerate(kind.names)) for column, kind in kinds.items() if hasattr(kind, "names")}
     for row in dataset:
         for column, name in names.items():

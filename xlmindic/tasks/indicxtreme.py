@@ -5,7 +5,7 @@ Most of these data sets are scripts, which `datasets` no longer runs, so their f
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,10 @@ from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.done import Record, file_checksum, fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, atomic_write, cache_folder
+from xlmindic.data import hub
+from xlmindic.data.hub import Revisions
 from xlmindic.tasks.columns import LABEL, Column
-from xlmindic.tasks.files import Files, Revisions, explained
+from xlmindic.tasks.files import Files
 from xlmindic.tasks.formats import open_table
 
 Row = dict[str, Any]
@@ -148,28 +150,20 @@ def _copy(source: Source, commit: str | None, code: str, split: str) -> Any:
     if Path(source.dataset).is_dir() or not record.is_whole():  # a local copy may have changed
         record.undo()
         with atomic_write(path) as file:
-            for row in _converted(source, _download(source.dataset, commit, pattern)):
+            for row in _converted(source, commit, pattern):
                 file.write(json.dumps(row).encode() + b"\n")
         record.write(dataset=source.dataset, checksums={path.name: file_checksum(path)})
     return path
 
 
-def _download(dataset: str, commit: str | None, pattern: str) -> list[Path]:
-    import huggingface_hub
-
-    if not (folder := Path(dataset)).is_dir():
-        with explained(dataset):
-            options: dict[str, Any] = {"repo_type": "dataset", "revision": commit, "allow_patterns": pattern}
-            folder = Path(huggingface_hub.snapshot_download(dataset, **options))
-    if not (paths := sorted(folder.glob(pattern))):
-        raise _changed(f"{dataset} has no {pattern}")
-    return paths
-
-
-def _converted(source: Source, paths: Iterable[Path]) -> Iterator[Row]:
-    for path in paths:
-        table = open_table(as_path(path), TaskConfig(), [(Column("sentence1"), LABEL)])
-        broken = [fault.number for fault in table.faults] + list(table.grid.unclosed if table.grid else ())
+def _converted(source: Source, commit: str | None, pattern: str) -> Iterator[Row]:
+    with hub.fetching(source.dataset):
+        paths = hub.matching_files(source.dataset, pattern, commit)
+        tables = [open_table(path, TaskConfig(), [(Column("sentence1"), LABEL)]) for path in paths]
+    if not tables:
+        raise _changed(f"{source.dataset} has no {pattern}")
+    for path, table in zip(paths, tables, strict=True):
+        broken = [fault.number for fault in table.faults] + list(table.unclosed)
         broken += [number for number, cells in table.rows if any(cells[len(table.header) :])]
         if broken:
             raise _changed(f"{path}, {table.unit} {min(broken)} cannot be read")

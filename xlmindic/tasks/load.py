@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import as_path, is_folder
+from xlmindic.core.groups import group_by
 from xlmindic.core.progress import say
-from xlmindic.geometry.parallel import read_parallel
-from xlmindic.stats.scores import group_by
+from xlmindic.data.hub import Revisions
+from xlmindic.data.parallel import read_parallel
 from xlmindic.tasks.files import (
     SPLITS,
     Files,
-    Revisions,
     fetch_files,
     find_files,
     has_split_files,

@@ -9,9 +9,9 @@ from upath import UPath
 
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.errors import XlmindicError
-from xlmindic.stats.scores import group_by
+from xlmindic.core.groups import group_by
 from xlmindic.tasks.formats import open_table
-from xlmindic.tasks.table import Fault, Table
+from xlmindic.tasks.table import Fault, TaskTable
 from xlmindic.tasks.task import Example
 from xlmindic.text.legibility import LOST, SAVE_AGAIN, is_garbled, script_fault
 
@@ -45,7 +45,7 @@ class SplitFile:
             )
 
 
-def _is_sound(table: Table, number: int, example: Example) -> bool:
+def _is_sound(table: TaskTable, number: int, example: Example) -> bool:
     if not example.text.strip():
         table.leave_out(number, "no text")
     elif not all(example.labels):
@@ -59,7 +59,7 @@ def _is_sound(table: Table, number: int, example: Example) -> bool:
     return False
 
 
-def _layout(table: Table) -> str:
+def _layout(table: TaskTable) -> str:
     by_role = group_by(table.used, lambda column: column.role)
     parts = [] if table.has_header else ["no header"]
     for role, columns in by_role.items():
@@ -72,7 +72,7 @@ def _layout(table: Table) -> str:
     return "; ".join(parts)
 
 
-def _left_out(table: Table, kept: int) -> list[str]:
+def _left_out(table: TaskTable, kept: int) -> list[str]:
     """A note for each reason. Bad rows are refused, unless the task lets them go."""
 
     def places(numbers: Sequence[int]) -> str:

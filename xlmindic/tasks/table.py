@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from upath import UPath
 
 from xlmindic.config.evaluation import TaskConfig
-from xlmindic.core.delimited import trimmed
 from xlmindic.core.errors import XlmindicError
-from xlmindic.core.tables import SPREADSHEET_ERRORS, UNCLOSED_QUOTE, Grid, repeats_header, too_many_cells
+from xlmindic.data.delimited import trimmed
+from xlmindic.data.tables import SPREADSHEET_ERRORS, UNCLOSED_QUOTE, Table, repeats_header, too_many_cells
 from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, cell, holds_text, plain_name
 from xlmindic.tasks.presets import preset_of
 from xlmindic.tasks.task import Example
@@ -17,7 +17,6 @@ from xlmindic.tasks.task import Example
 SPREADSHEET_ERROR = "a spreadsheet's error, such as #N/A"
 _SAMPLE_ROWS = 1000
 
-Row = tuple[int, list[Any]]  # its number in the file, and its cells, of which the last may be missing
 Examples = Iterator[tuple[int, Example]]  # each with the number of its first row
 
 
@@ -27,23 +26,15 @@ class Fault(NamedTuple):
     what: str = "row"
 
 
-@dataclass
-class Table:
+@dataclass(kw_only=True)
+class TaskTable(Table):
     path: UPath
     config: TaskConfig
-    header: list[str]  # empty names where the file has none
-    rows: list[Row]
-    unit: str = "line"  # what a row's number counts
-    grid: Grid | None = None  # of a text or a workbook, whose cells are all strings
     used: dict[Column, int] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     spoilt: int = 0  # examples that the faults cost
     left_out: dict[str, list[int]] = field(default_factory=dict)  # rows, by the reason
     remarks: list[str] = field(default_factory=list)
-
-    @property
-    def has_header(self) -> bool:
-        return any(self.header)
 
     @property
     def indices(self) -> range:
@@ -168,7 +159,7 @@ class Table:
 
     def examples(self, example: "Callable[[Fields], Example]") -> Examples:
         """One from each row that is sound."""
-        width, unclosed = len(self.header), set(self.grid.unclosed if self.grid else ())
+        width, unclosed = len(self.header), set(self.unclosed)
         for number, cells in self.rows:
             fields = self.fields(cells)
             if number in unclosed:

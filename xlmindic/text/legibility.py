@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xlmindic.core.languages import find_language
 from xlmindic.text.scripts import dominant_script, is_written_in
 
-_SAMPLE, _LEAST_SHARE = 1000, 0.05
+_SAMPLE, _LEAST_FRACTION = 1000, 0.05
 # Data sets give these languages under one code, in either script. Romanised text is named as such.
 _OTHER_SCRIPTS = {
     "az": "Arab Cyrl", "bs": "Cyrl", "gom": "Latn Knda", "kk": "Latn Arab", "ks": "Deva", "ku": "Arab",
@@ -38,7 +38,7 @@ def script_fault(texts: Sequence[str], code: str) -> str | None:
 
     sample = [text for text in texts[:: len(texts) // _SAMPLE + 1] if text]
     garbled = sum(map(is_garbled, sample)) > len(sample) / 2
-    if not garbled and sum(is_in_script_of(text, code) for text in sample) >= _LEAST_SHARE * len(sample):
+    if not garbled and sum(is_in_script_of(text, code) for text in sample) >= _LEAST_FRACTION * len(sample):
         return None
     language, names, found = find_language(code), Locale("en").scripts, dominant_script(" ".join(sample))
     fault = f"has no {names[language.script]} text, or hardly any, and begins {sample[0][:40]!r}"

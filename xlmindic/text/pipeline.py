@@ -53,7 +53,7 @@ class Pipeline:
         """The whole pipeline as data, or None when a scheme calls a library."""
         return _steps(self.schemes, self.normaliser)
 
-    def written_scripts(self, least_share: float = 0) -> set[str]:
+    def written_scripts(self, least_fraction: float = 0) -> set[str]:
         """The scripts that make up more than this share of some scheme's outputs. A library writes Latin."""
         found = set()
         for tables in (scheme.tables for scheme in self.schemes):
@@ -62,7 +62,7 @@ class Pipeline:
                 if tables
                 else {"Latn": 1}
             )
-            found |= {name for name, count in counts.items() if count > least_share * sum(counts.values())}
+            found |= {name for name, count in counts.items() if count > least_fraction * sum(counts.values())}
         return found
 
     def record(self) -> dict[str, Any]:

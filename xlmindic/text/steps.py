@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from importlib import resources
 from typing import Any
 
-from xlmindic.config.schema import build, parse_toml
+from xlmindic.config.schema import Many, build, parse_toml
 from xlmindic.core.errors import XlmindicError, suggest
 
 _LONGEST_ENTRY, _MOST_NEIGHBOURS = 64, 4
@@ -81,8 +81,8 @@ class _WrittenRule:
     match: str = ""
     to: str | None = None
     letters: dict[str, str] = field(default_factory=dict)
-    preceded_by: tuple[str, ...] = ()
-    followed_by: tuple[str, ...] = ()
+    preceded_by: Many[str] = ()
+    followed_by: Many[str] = ()
     not_preceded_by: str = ""
     not_followed_by: str = ""
 
@@ -92,7 +92,7 @@ class _WrittenTable:
     format: int = 1
     letters: dict[str, str] = field(default_factory=dict)
     classes: dict[str, str] = field(default_factory=dict)
-    rules: tuple[_WrittenRule, ...] = ()
+    rules: Many[_WrittenRule] = ()
 
 
 def parse_table(sources: Sequence[str], clean: Clean = str, base: Rewrite | None = None) -> Rewrite:

@@ -45,7 +45,7 @@ def warnings_by_source(tokenizer: Tokenizer, name: str, sources: Mapping[str, Te
 
 def mark_warnings(tokenizer: Tokenizer, name: str, texts: Texts) -> list[str]:
     """Found by trial, so whichever step of the tokenizer deletes them. What a scheme drops does not count."""
-    shares, example, has_marks = {}, "", False
+    fractions, example, has_marks = {}, "", False
     for code, lines in _sample(texts).items():
         text = "\n".join(lines)
         spelt = unicodedata.normalize("NFD", tokenizer.pipeline(text) if tokenizer.pipeline else text)
@@ -55,12 +55,12 @@ def mark_warnings(tokenizer: Tokenizer, name: str, texts: Texts) -> list[str]:
         deleted = _deleted_marks(tokenizer, marked)
         damaged = [word for word in marked if not deleted.isdisjoint(word)]
         if (count := sum(words[word] for word in damaged)) > _FEW * words.total():
-            shares[code] = count / words.total()
+            fractions[code] = count / words.total()
             example = example or f"{_without(damaged[0], ())} is read as {_without(damaged[0], deleted)}"
-    if shares:
+    if fractions:
         return [
             f"The tokenizer of {name} deletes vowel signs or other marks, so words that differ only in them "
-            f"look alike: {example}. The share of words that lose a mark is {_listed(shares)}. "
+            f"look alike: {example}. The share of words that lose a mark is {_listed(fractions)}. "
             "Results there understate what a model that keeps the marks can do."
         ]
     if has_marks and tokenizer.marks_restored:
@@ -125,12 +125,12 @@ def _sample(texts: Texts) -> dict[str, list[str]]:
     return sample
 
 
-def _listed(shares: Mapping[str, float], after: Mapping[str, float] | None = None) -> str:
+def _listed(fractions: Mapping[str, float], after: Mapping[str, float] | None = None) -> str:
     """The highest first."""
 
     def part(code: str) -> str:
         language = lookup_language(code) if code else None
         where = f"{language.name} ({code})" if language else code or "this text"
-        return f"{shares[code]:.1%}{f' to {after[code]:.1%}' if after else ''} in {where}"
+        return f"{fractions[code]:.1%}{f' to {after[code]:.1%}' if after else ''} in {where}"
 
-    return some_of([part(code) for code in sorted(shares, key=lambda code: -shares[code])])
+    return some_of([part(code) for code in sorted(fractions, key=lambda code: -fractions[code])])

@@ -54,16 +54,16 @@ def train_tokenizer(
     pipeline: Pipeline,
     config: TokenizerConfig,
     folder: AnyPath,
-    second_form: Pipeline | None = None,
+    transliterated_view: Pipeline | None = None,
 ) -> SentencePieceTokenizer:
     """`lines` are as people write them. The same lines give the same tokenizer.
 
-    With `second_form`, the vocabulary is learnt from every line in both forms. `pipeline` is the one kept.
+    With `transliterated_view`, every line is learnt from in both forms. `pipeline` is the one kept.
     """
     with progress.track("Training the tokenizer", None, "lines") as advance:
         words: collections.Counter[str] = collections.Counter()
         for line in lines:
-            for form in filter(None, (pipeline, second_form)):
+            for form in filter(None, (pipeline, transliterated_view)):
                 words.update(_WORD.findall(prepare(line, form)))
             advance()
         if not words:

@@ -77,7 +77,7 @@ class MaskedLanguageModel(nnx.Module):
         rate: float,
         key: jax.Array | None,
     ) -> jax.Array:
-        """[reads, hidden] in float32, for whole texts, or with no `pooling` for single tokens.
+        """[outputs, hidden] in float32, for whole texts, or with no `pooling` for single tokens.
 
         A key turns dropout on, at `rate` in the head.
         """

@@ -16,7 +16,7 @@ from xlmindic.models.packing import Encoded, PackedBatch, Text
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.tasks.columns import LABEL, TEXT, Column
 from xlmindic.tasks.ngrams import Matrix, Ngrams
-from xlmindic.tasks.table import Examples, Fields, Table
+from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example, Fit, Labels, Task
 from xlmindic.tokenizer.base import Tokenizer
 
@@ -44,18 +44,18 @@ class TaskKind:
         cls.name = cls.__module__.rpartition(".")[2]
 
     @classmethod
-    def recognises(cls, table: Table) -> bool:
+    def recognises(cls, table: TaskTable) -> bool:
         return table.has(*cls.columns)
 
     @classmethod
-    def read(cls, table: Table) -> Examples:
+    def read(cls, table: TaskTable) -> Examples:
         """By default, each row is an example."""
         cls.choose_columns(table)
         table.check_unread_text()
         return table.examples(cls.example)
 
     @classmethod
-    def choose_columns(cls, table: Table) -> None:
+    def choose_columns(cls, table: TaskTable) -> None:
         """Its text comes first."""
         for column in cls.columns:
             table.use(column)

@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from xlmindic.core.delimited import trimmed, usual_width
 from xlmindic.core.errors import XlmindicError
+from xlmindic.data.delimited import trimmed, usual_width
 from xlmindic.models.packing import NO_TARGET, Encoded, Text
 from xlmindic.tasks.columns import LABEL, TEXT, class_name, holds_ids, plain_name
 from xlmindic.tasks.kinds import TrainedKind
 from xlmindic.tasks.kinds.tagging import Tagging, are_tags
 from xlmindic.tasks.presets import PRESETS, preset_of
-from xlmindic.tasks.table import Examples, Fault, Fields, Table
+from xlmindic.tasks.table import Examples, Fault, Fields, TaskTable
 from xlmindic.tasks.task import Example, Fit, Task
 
 _MOST_CLASSES_UNLESS_NAMED = 100
@@ -31,7 +31,7 @@ class Classification(TrainedKind):
         return Example(text, (class_name(label),))
 
     @classmethod
-    def read(cls, table: Table) -> Examples:
+    def read(cls, table: TaskTable) -> Examples:
         examples = super().read(table)
         if table.config.kind and Tagging.recognises(table):
             table.remarks.append("it looks like words with their tags, and each row is classified alone")
@@ -47,10 +47,10 @@ class Classification(TrainedKind):
         return examples
 
     @classmethod
-    def choose_columns(cls, table: Table) -> None:
+    def choose_columns(cls, table: TaskTable) -> None:
         text, label = table.find(TEXT), table.find(LABEL)
         # Nothing shows where a text with spaces ends.
-        if table.grid and table.grid.separator == " " and not (table.chosen(TEXT) and table.chosen(LABEL)):
+        if table.separator == " " and not (table.chosen(TEXT) and table.chosen(LABEL)):
             raise XlmindicError(
                 f"{table.path} has no tab, comma, semicolon or bar in the same place in its rows. "
                 f"{table.outline()} Separate each text from its label with a tab."
@@ -62,7 +62,7 @@ class Classification(TrainedKind):
         _check_other_labels(table, label)
         if not table.has_header and not (table.chosen(TEXT) and table.chosen(LABEL)):
             _check_first_row(table, text, label)
-        if table.grid and table.grid.separator:
+        if table.separator:
             _check_row_lengths(table, text, label)
 
     @classmethod
@@ -91,7 +91,7 @@ class Classification(TrainedKind):
         return encoded
 
 
-def _told_from_cells(table: Table, text: int | None, label: int | None) -> tuple[int, int]:
+def _told_from_cells(table: TaskTable, text: int | None, label: int | None) -> tuple[int, int]:
     """Where no name says so, the text is the one column of text, and the label the one other that repeats."""
     free = [index for index in table.indices if index not in (text, label) and any(table.sample(index))]
     if len(table.header) > 2 or table.has_header:
@@ -122,7 +122,7 @@ def _told_from_cells(table: Table, text: int | None, label: int | None) -> tuple
     )
 
 
-def _check_other_labels(table: Table, label: int) -> None:
+def _check_other_labels(table: TaskTable, label: int) -> None:
     """Beside `label` itself, a `category` is not meant. Between `category` and `sentiment`, either may be."""
     names, spellings = list(map(plain_name, table.header)), LABEL.spellings.split()
     if table.chosen(LABEL) or names[label] in spellings[:2]:
@@ -142,7 +142,7 @@ def _check_other_labels(table: Table, label: int) -> None:
             )
 
 
-def _check_first_row(table: Table, text: int, label: int) -> None:
+def _check_first_row(table: TaskTable, text: int, label: int) -> None:
     """One whose label no other row has may be a header of other names."""
     rows = [(number, cells) for number, cells in table.rows if len(trimmed(cells)) >= len(table.header)]
     counts = Counter(cells[label].lower() for _, cells in rows)
@@ -156,14 +156,13 @@ def _check_first_row(table: Table, text: int, label: int) -> None:
         )
 
 
-def _check_row_lengths(table: Table, text: int, label: int) -> None:
+def _check_row_lengths(table: TaskTable, text: int, label: int) -> None:
     """A row of another length is taken only if a known label shows where its cells belong."""
-    assert table.grid
-    separator, width, usual = table.grid.separator, len(table.header), usual_width([c for _, c in table.rows])
+    separator, width, usual = table.separator, len(table.header), usual_width([c for _, c in table.rows])
     if not any(len(cells) != usual for _, cells in table.rows):
         return
     known = {cells[label].lower() for _, cells in table.rows if len(cells) == usual > label} - {""}
-    lines, kept, rejoined = table.grid.text.split("\n"), [], []
+    lines, kept, rejoined = table.text.split("\n"), [], []
     for number, cells in table.rows:
         own, line = trimmed(cells), lines[number - 1].strip().rstrip(f"{separator} ")
         if len(cells) > usual and len(own) > width == 2 and separator != "\t" and '"' not in line:

@@ -23,7 +23,7 @@ from xlmindic.tasks.columns import TEXT, Column
 from xlmindic.tasks.kinds import Scored, TaskKind
 from xlmindic.tasks.kinds.multiple_choice import MultipleChoice, blind_guess, check_numbering, option_vectors
 from xlmindic.tasks.ngrams import Ngrams, cosines
-from xlmindic.tasks.table import Examples, Fields, Table
+from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example, Task
 from xlmindic.tokenizer.base import Tokenizer
 
@@ -38,14 +38,14 @@ class Cloze(TaskKind):
     precedence = 20
 
     @classmethod
-    def recognises(cls, table: Table) -> bool:
+    def recognises(cls, table: TaskTable) -> bool:
         if not MultipleChoice.recognises(table) or (index := table.find(TEXT)) is None:
             return False
         texts = list(filter(None, table.sample(index)))
         return 2 * sum(bool(_BLANKS.search(text)) for text in texts) >= len(texts)
 
     @classmethod
-    def read(cls, table: Table) -> Examples:
+    def read(cls, table: TaskTable) -> Examples:
         cls.choose_columns(table)
         MultipleChoice.choose_options(table)
         table.check_unread_text(_UNREAD)
@@ -136,9 +136,9 @@ def _encode(tokenizer: Tokenizer, example: Example, options: list[list[int]], ro
     texts = []
     for count in sorted(set(map(len, options))):
         targets = [number for option in options if len(option) == count for number in option]
-        reads = [1 + left + index % count for index in range(len(targets))]
+        output_positions = [1 + left + index % count for index in range(len(targets))]
         ids = [*before[len(before) - left :], *[mask] * count, *after[: context - left]]
-        texts.append(Text(*tokenizer.frame(ids), reads, targets))
+        texts.append(Text(*tokenizer.frame(ids), output_positions, targets))
     return Encoded(texts, len(before) + len(after) > context)
 
 
@@ -151,8 +151,8 @@ def _answer(options: list[list[int]], encoded: Encoded, outputs: np.ndarray) -> 
 
 
 def _log_probabilities(model: Pretrained, encoded: Sequence[Encoded], title: str) -> list[np.ndarray]:
-    grid, most_reads = DeviceGrid(1, jax.local_device_count()), _MOST_LOGITS // model.config.vocab_size
-    packed = pack(encoded, scoring_shape(encoded, grid.devices_per_seed, most_reads))
+    grid, most_outputs = DeviceGrid(1, jax.local_device_count()), _MOST_LOGITS // model.config.vocab_size
+    packed = pack(encoded, scoring_shape(encoded, grid.devices_per_seed, most_outputs))
     weights, outputs = grid.put(model.weights), []
     compute = grid.compute(model.config, "float32", packed.length, training=False)
     with track(title, len(packed.batches), "batches") as advance:
@@ -169,5 +169,5 @@ def _at_targets(config: EncoderConfig, compute: Compute, weights: Weights, batch
     # Close candidates would change places in bfloat16, and one pass is cheap.
     with jax.default_matmul_precision("highest"):
         model = model_skeleton(config, compute).bind(weights)
-        logits = model.mlm_logits(model.encoder.at_reads(batch.inputs, batch.reads))
+        logits = model.mlm_logits(model.encoder.states_at(batch.inputs, batch.output_positions))
     return jnp.take_along_axis(jax.nn.log_softmax(logits), jnp.maximum(batch.targets, 0)[:, None], -1)[:, 0]

@@ -13,7 +13,7 @@ from xlmindic.models.packing import NO_TARGET, Encoded, PackedBatch, Text
 from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, cell, class_name, plain_name
 from xlmindic.tasks.kinds import TrainedKind, cross_entropy
 from xlmindic.tasks.ngrams import Matrix, Ngrams, cosines, side_by_side
-from xlmindic.tasks.table import Examples, Fields, Table
+from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example
 
 _OPTIONS = Column("options choices candidates")
@@ -29,11 +29,11 @@ class MultipleChoice(TrainedKind):
     has_labels = False
 
     @classmethod
-    def recognises(cls, table: Table) -> bool:
+    def recognises(cls, table: TaskTable) -> bool:
         return bool(_option_columns(table))
 
     @classmethod
-    def read(cls, table: Table) -> Examples:
+    def read(cls, table: TaskTable) -> Examples:
         examples = super().read(table)
         if _PREMISE in table.used:
             _name_copa_answers(table)
@@ -41,7 +41,7 @@ class MultipleChoice(TrainedKind):
         return examples
 
     @classmethod
-    def choose_columns(cls, table: Table) -> None:
+    def choose_columns(cls, table: TaskTable) -> None:
         if table.has(_PREMISE) and not table.chosen(TEXT):
             for column in (_PREMISE, *[TEXT] * table.has(TEXT), LABEL):
                 table.use(column)
@@ -50,7 +50,7 @@ class MultipleChoice(TrainedKind):
         cls.choose_options(table)
 
     @staticmethod
-    def choose_options(table: Table) -> None:
+    def choose_options(table: TaskTable) -> None:
         options = _option_columns(table)
         if not options or (_OPTIONS in options and not table.holds_lists(options[_OPTIONS])):
             raise XlmindicError(
@@ -143,7 +143,7 @@ def blind_guess(examples: Sequence[Example]) -> float:
     return sum(e.parts.count(e.labels[0]) / len(e.parts) for e in examples) / len(examples)
 
 
-def _option_columns(table: Table) -> dict[Column, int]:
+def _option_columns(table: TaskTable) -> dict[Column, int]:
     if (listed := table.find(_OPTIONS)) is not None and any(table.values(listed)):
         return {_OPTIONS: listed}
     names = sorted(set(map(plain_name, table.header)) - {*_OPTIONS.spellings.split()})
@@ -163,7 +163,7 @@ def _options(fields: Fields) -> dict[str, str]:
     return {str(index): cell(option) for index, option in enumerate(listed)}
 
 
-def _name_copa_answers(table: Table) -> None:
+def _name_copa_answers(table: TaskTable) -> None:
     """COPA's label counts from 0, though its columns are choice1 and choice2. Some copies count from 1."""
     index = table.used[LABEL]
     names = [column.spellings for column in table.used if column.role == _OPTIONS.role]
@@ -175,7 +175,7 @@ def _name_copa_answers(table: Table) -> None:
             cells[index] = names[int(label)] if label in ("0", "1") else cells[index]
 
 
-def check_numbering(table: Table) -> None:
+def check_numbering(table: TaskTable) -> None:
     """Answers that count from 1 among options that count from 0, or the reverse, would each name another."""
     given: set[int] = set()
     known: set[int] = set()

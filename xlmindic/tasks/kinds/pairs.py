@@ -10,7 +10,7 @@ from xlmindic.models.packing import NO_TARGET, Encoded, Text
 from xlmindic.tasks.columns import LABEL, Column, cell, class_name, holds_ids
 from xlmindic.tasks.kinds.classification import Classification
 from xlmindic.tasks.ngrams import Matrix, Ngrams, cosines, side_by_side
-from xlmindic.tasks.table import Examples, Fields, Table
+from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example
 
 _FIRST = Column("premise sentence1 text1 texta sentencea question1 text sentence", "text_column", "text")
@@ -28,14 +28,14 @@ class Pairs(Classification):
     columns = (_FIRST, _SECOND, _LABEL)
 
     @classmethod
-    def recognises(cls, table: Table) -> bool:
+    def recognises(cls, table: TaskTable) -> bool:
         """`text_column` alone asks for that one text to be classified."""
         if table.chosen(_FIRST) or table.chosen(_SECOND):
             return bool(table.chosen(_SECOND))
         return table.has(*cls.columns) if table.has_header else bool(_told_from_cells(table))
 
     @classmethod
-    def read(cls, table: Table) -> Examples:
+    def read(cls, table: TaskTable) -> Examples:
         found = [table.find(column) for column in cls.columns]
         told = _told_from_cells(table) if None in found else None
         for column, named, guessed in zip(cls.columns, found, told or found, strict=True):
@@ -77,9 +77,9 @@ class Pairs(Classification):
         return side_by_side(first, second, second - shared, *overlaps, np.tanh(lengths))
 
 
-def _told_from_cells(table: Table) -> list[int] | None:
+def _told_from_cells(table: TaskTable) -> list[int] | None:
     """Two columns of text, and but for ids one other, which has a few classes."""
-    if table.grid and table.grid.separator == " ":  # nothing shows where a text with spaces ends
+    if table.separator == " ":  # nothing shows where a text with spaces ends
         return None
     filled = {index: cells for index in table.indices if (cells := list(filter(None, table.sample(index))))}
     others = [index for index, cells in filled.items() if not holds_ids(cells)]

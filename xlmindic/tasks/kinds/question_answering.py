@@ -24,7 +24,7 @@ from xlmindic.tasks.kinds import TrainedKind
 from xlmindic.tasks.kinds.multiple_choice import MultipleChoice
 from xlmindic.tasks.ngrams import Matrix, Ngrams, side_by_side
 from xlmindic.tasks.spans import UNIT, Aligned, align
-from xlmindic.tasks.table import Examples, Fields, Table
+from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example, Fit, Labels, Task
 from xlmindic.tokenizer.base import Tokenizer
 
@@ -58,11 +58,11 @@ class QuestionAnswering(TrainedKind):
         self._room = self.max_length - len(tokenizer.frame([], [])[0])
 
     @classmethod
-    def recognises(cls, table: Table) -> bool:
+    def recognises(cls, table: TaskTable) -> bool:
         return _is_squad(table) or (table.has(*cls.columns) and not MultipleChoice.recognises(table))
 
     @classmethod
-    def read(cls, table: Table) -> Examples:
+    def read(cls, table: TaskTable) -> Examples:
         if _is_squad(table):
             _flatten(table)
         for column in (*cls.columns, *(column for column in (_START, _IMPOSSIBLE) if table.has(column))):
@@ -177,7 +177,7 @@ class QuestionAnswering(TrainedKind):
     def loss(logits: jax.Array, batch: PackedBatch, unit_size: int, smoothing: float) -> jax.Array:
         """The mean of two softmaxes over each window's tokens. Its first read has its target and weight."""
         is_first, count = batch.weights > 0, len(logits)
-        is_real = (is_first | (batch.reads > 0))[:, None]
+        is_real = (is_first | (batch.output_positions > 0))[:, None]
         window = jnp.maximum(jnp.cumsum(is_first) - 1, 0)
 
         def over_window(reduce: Any, values: jax.Array, padding: float) -> jax.Array:
@@ -260,13 +260,13 @@ class QuestionAnswering(TrainedKind):
         return (example.text[spans[0, 0] : spans[-1, 1]],)
 
 
-def _is_squad(table: Table) -> bool:
+def _is_squad(table: TaskTable) -> bool:
     """A file of one article is read as its paragraphs."""
     places = (table.find(column) for column in (_PARAGRAPHS, _QUESTIONS))
     return any(index is not None and table.holds_lists(index) for index in places)
 
 
-def _flatten(table: Table) -> None:
+def _flatten(table: TaskTable) -> None:
     """SQuAD's articles hold paragraphs, which hold questions. Each question becomes a row."""
     index, rows = table.find(_PARAGRAPHS), list[Any]()
     for number, cells in table.rows:

@@ -14,7 +14,7 @@ from xlmindic.stats.scores import pack_outcomes
 from xlmindic.tasks.columns import LABEL, Column, cell
 from xlmindic.tasks.kinds import Scored, TaskKind
 from xlmindic.tasks.ngrams import Ngrams
-from xlmindic.tasks.table import Fields, Table
+from xlmindic.tasks.table import Fields, TaskTable
 from xlmindic.tasks.task import Example, Task
 
 _SENTENCE = Column("text sentence sourcesentence sourcetext source", "text_column")
@@ -30,7 +30,7 @@ class Retrieval(TaskKind):
     reads_parallel_text = True
 
     @classmethod
-    def recognises(cls, table: Table) -> bool:
+    def recognises(cls, table: TaskTable) -> bool:
         return table.has(*cls.columns) and not table.has(LABEL)
 
     @staticmethod

@@ -12,7 +12,7 @@ from xlmindic.tasks.columns import LABEL, TEXT, Column, cell, plain_name
 from xlmindic.tasks.conll import WORDS, Word, WordRows, conllu_sentences, is_conllu
 from xlmindic.tasks.kinds import TrainedKind, accuracy
 from xlmindic.tasks.ngrams import Matrix, Ngrams, side_by_side
-from xlmindic.tasks.table import Examples, Fault, Fields, Table
+from xlmindic.tasks.table import Examples, Fault, Fields, TaskTable
 from xlmindic.tasks.task import Example, Labels, Task
 
 _TAGS = Column("nertags nertag tags tag ner labels label", "label_column", "tags")
@@ -65,7 +65,7 @@ class Tagging(TrainedKind):
     metrics: ClassVar = {"entity_f1": entity_f1, "token_macro_f1": token_macro_f1}
 
     @classmethod
-    def recognises(cls, table: Table) -> bool:
+    def recognises(cls, table: TaskTable) -> bool:
         if is_conllu(table):
             return True
         rows = WordRows(table, _ROWS_TO_RECOGNISE)
@@ -84,7 +84,7 @@ class Tagging(TrainedKind):
         )
 
     @classmethod
-    def read(cls, table: Table) -> Examples:
+    def read(cls, table: TaskTable) -> Examples:
         if is_conllu(table):
             return _with_standard_tags(table, conllu_sentences(table, _TAGS))
         top = WordRows(table, _ROWS_TO_RECOGNISE)
@@ -153,15 +153,21 @@ class Tagging(TrainedKind):
     def _windows(self, words: list[list[int]], targets: list[int], room: int) -> Iterator[Text]:
         """Each word is read in one window. Later windows begin with the end of the last, as context."""
         ids: list[int] = []
-        reads: list[int] = []
+        output_positions: list[int] = []
         for index, word in enumerate(words):
             if len(ids) + len(word) > room:
-                yield Text(*self.tokenizer.frame(ids), reads, targets[index - len(reads) : index])
+                yield Text(
+                    *self.tokenizer.frame(ids),
+                    output_positions,
+                    targets[index - len(output_positions) : index],
+                )
                 context = min(room // 4, room - len(word), len(ids))
-                ids, reads = ids[len(ids) - context :], []
-            reads.append(len(ids) + 1)
+                ids, output_positions = ids[len(ids) - context :], []
+            output_positions.append(len(ids) + 1)
             ids += word
-        yield Text(*self.tokenizer.frame(ids), reads, targets[len(words) - len(reads) :])
+        yield Text(
+            *self.tokenizer.frame(ids), output_positions, targets[len(words) - len(output_positions) :]
+        )
 
     @staticmethod
     def shown(labels: tuple[str, ...]) -> list[str]:
@@ -201,12 +207,12 @@ def _standard_tags(counts: Counter[str]) -> dict[str, str]:
     return {"O": "O", "o": "O"} | max(readings, key=lambda reading: sum(counts[tag] for tag in reading))
 
 
-def are_tags(cells: Sequence[str], share: float = 0.6) -> bool:
+def are_tags(cells: Sequence[str], fraction: float = 0.6) -> bool:
     """Whether most mark entities. Classes such as BUSINESS or E pass for such tags only beside O."""
     counts = Counter(cells)
     names = _standard_tags(counts)
     sure = (tag for tag in names if "O" in counts or "o" in counts or "-" in tag)
-    return sum(counts[tag] for tag in sure) > share * len(cells)
+    return sum(counts[tag] for tag in sure) > fraction * len(cells)
 
 
 def _tag_column(rows: WordRows) -> int:
@@ -244,7 +250,7 @@ def _is_heading(cells: list[str]) -> bool:
     return is_word and first not in cells[1:] and are_tags(cells[1:]) and " " not in "".join(cells[1:])
 
 
-def _check_plain_tags(table: Table, counts: Counter[str], phrases: int) -> None:
+def _check_plain_tags(table: TaskTable, counts: Counter[str], phrases: int) -> None:
     """Entities that were scored as plain tags would get the accuracy of a tagger that says O.
 
     `phrases` counts the words that have spaces in them, as texts with classes do.
@@ -262,7 +268,7 @@ def _check_plain_tags(table: Table, counts: Counter[str], phrases: int) -> None:
         )
 
 
-def _with_standard_tags(table: Table, sentences: list[list[Word]]) -> Examples:
+def _with_standard_tags(table: TaskTable, sentences: list[list[Word]]) -> Examples:
     counts = Counter(tag for sentence in sentences for _, _, tag in sentence)
     names = _standard_tags(counts)
     wrong = Counter({tag: count for tag, count in counts.items() if tag and tag not in names})

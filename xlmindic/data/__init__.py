@@ -1,0 +1,1 @@
+"""Users' tables and parallel text, and data sets on the Hub."""

@@ -1,0 +1,1 @@
+"""The commands beside `study`, with a file for each."""
