@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xlmindic.core.done import checksum
+from xlmindic.core.checksums import checksum
 from xlmindic.corpus import shards
 from xlmindic.corpus.blocks import BlockWriter
 from xlmindic.pretrain.batches import PackedCorpus, RowLayout

@@ -22,11 +22,12 @@ from bench_corpus import real_lines, write_input
 
 from xlmindic.config.schema import read_toml
 from xlmindic.config.study import build_study
-from xlmindic.launch.job import stored_jobs
+from xlmindic.launch.job_records import stored_jobs
 from xlmindic.report.terminal import print_table
-from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.study.inputs import find_inputs
+from xlmindic.study.milestone import Milestone
 from xlmindic.tokenizer.train import train_tokenizer
 
 CORES = sorted(os.sched_getaffinity(0))[:2]
@@ -95,7 +96,7 @@ def prepare_corpus(folder, lines, megabytes):
     (folder / "study.toml").write_text(ONE_LANGUAGE)
     with contextlib.chdir(folder):
         run, study = RunFolder("prepared"), build_study(read_toml("study.toml"), "study.toml")
-        [arm] = find_inputs(study.arms, run, Stage.tokenizer, InputCopies(run))
+        [arm] = find_inputs(study.arms, InputCopies(run), Milestone.tokenizer)
         train_tokenizer(lines, arm.pipeline, arm.config.tokenizer, arm.tokenizer_folder)
     return size
 

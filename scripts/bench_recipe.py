@@ -22,10 +22,11 @@ from xlmindic.pretrain.first_weights import first_weights
 from xlmindic.pretrain.objective import Objective
 from xlmindic.pretrain.program import HELD_OUT_MASK_RATE, Constants, Program
 from xlmindic.report.terminal import print_table
-from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.study.inputs import find_inputs
-from xlmindic.study.text import training_text
+from xlmindic.study.milestone import Milestone
+from xlmindic.study.pretraining import training_text
 
 # The `uniscript` arm of configs/controls.toml at 877c7c9.
 TEXT = {
@@ -61,7 +62,7 @@ class Recipe:
     def __init__(self, tables, data, folder):
         study, run = TEXT | tables | {"data": data}, RunFolder(folder)
         arms = build_study(study, "the benchmark").arms
-        [self.arm] = find_inputs(arms, run, Stage.tokenizer, InputCopies(run, with_models=False))
+        [self.arm] = find_inputs(arms, InputCopies(run), Milestone.tokenizer)
         self.settings, self.tokenizer = self.arm.config.pretrain, self.arm.tokenizer
         self.model, self.text = self.arm.encoder(self.tokenizer.vocab_size), training_text(self.arm)
 

@@ -21,7 +21,7 @@ from unittest import mock
 
 import xlmindic
 from xlmindic.core.machine import keep_freed_memory
-from xlmindic.ops.standalone import find_task
+from xlmindic.ops.evaluate import find_task
 from xlmindic.tasks import floors
 from xlmindic.text.pipeline import Pipeline
 

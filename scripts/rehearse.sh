@@ -49,5 +49,5 @@ fi
 compgen -G "$wheels/libtpu-*" >/dev/null || fetch "jax[tpu]" ||
   echo "warning: libtpu could not be fetched, so the rehearsal leaves out its plan." >&2
 
-isolated env PYTHONPATH="$root/scripts" "$root/.venv/bin/python" -m rehearsal \
+isolated env PYTHONPATH="$root/tests" "$root/.venv/bin/python" -m rehearsal \
   --data "$data" --python "$python" --wheels "$wheels" --cache "$cache" "$@"

@@ -110,6 +110,17 @@ def finished_study(common_folder, command):
 
 
 @pytest.fixture
+def second_release(tmp_path, monkeypatch):
+    """What 76416c0 made, in the working folder: run/, stopped/ and export/."""
+    from tests.released.make_76416c0 import ARCHIVE
+
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
 def released_run(tmp_path, monkeypatch):
     """The pinned run, in ./run: three finished arms, with checkpoints at steps 8 and 12."""
     from tests.released.make import ARCHIVE

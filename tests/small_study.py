@@ -1,6 +1,23 @@
 """A whole study that runs in seconds, on the names that `babel` ships."""
 
+import contextlib
+from unittest import mock
+
+from xlmindic.config.schema import apply_overrides, read_toml
+from xlmindic.launch.in_order import run_in_order
+from xlmindic.store.folder import RunFolder
+from xlmindic.store.input_copies import InputCopies
 from xlmindic.study.builtin import read_names
+from xlmindic.study.graph import build_graph
+from xlmindic.study.inputs import find_inputs
+from xlmindic.study.milestone import Milestone
+from xlmindic.study.request import Request
+from xlmindic.study.stage import all_stages
+
+COSTLY = (
+    "corpus.clean._run", "tokenizer.train.train_tokenizer", "corpus.encode._encode", "pretrain.loop.pretrain",
+    "tasks.finetune.FineTuning.run", "tasks.floors._trained", "geometry.measure.measure_geometry",
+)  # fmt: skip
 
 LANGUAGES = ["bn", "gu", "hi"]
 STUDY = """
@@ -44,3 +61,34 @@ def save_encoder(folder):
     torch.manual_seed(0)
     config = transformers.BertConfig(vocab_size=backend.get_vocab_size(), max_position_embeddings=32, **shape)
     transformers.BertForMaskedLM(config).save_pretrained(folder)
+
+
+def request_for(*overrides, **options):
+    """Of the study.toml in the working folder."""
+    return Request(apply_overrides(read_toml("study.toml"), overrides), "study.toml", **options)
+
+
+def run_here(*overrides, out="run", **options):
+    """In order. It gives the summary that the command would print."""
+    request, run = request_for(*overrides, **options), RunFolder(out)
+    return run_in_order(request.study(run.defaults), run, request)
+
+
+def arms_of(out, *overrides):
+    run = RunFolder(out)
+    return find_inputs(request_for(*overrides).study(run.defaults).arms, InputCopies(run), Milestone.report)
+
+
+def missing(*overrides, out="run", slots=None):
+    """The names of the jobs that are not done."""
+    nodes = build_graph(arms_of(out, *overrides), all_stages().values(), slots)
+    return [node.job.name for node in nodes if not node.is_done()]
+
+
+@contextlib.contextmanager
+def no_training(but=None):
+    """Fails if text is cleaned or encoded, or if anything is trained or measured."""
+    with contextlib.ExitStack() as stack:
+        for work in set(COSTLY) - {but}:
+            stack.enter_context(mock.patch(f"xlmindic.{work}", side_effect=AssertionError(work)))
+        yield

@@ -20,7 +20,7 @@ def write_split_study(folder, patch):
     hindi.with_name("hi.more.txt").write_text(text * 2, "utf-8")
     hindi.write_text(text * 2, "utf-8")
     patch.setattr("xlmindic.corpus.slices.SMALLEST_BYTES", int(1.5 * len(text.encode())))
-    patch.setattr("xlmindic.study.graph._ENCODED_BY_ONE_JOB", 4 * len(text.encode()))
+    patch.setattr("xlmindic.study.stages.encode._ENCODED_BY_ONE_JOB", 4 * len(text.encode()))
     patch.chdir(folder)
     return folder
 

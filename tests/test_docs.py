@@ -31,17 +31,17 @@ CANNOT_RUN = {
     "scripts/quickstart.sh": "installs packages, and then runs `xlmindic study`",
     "scripts/test.sh": "runs these tests",
     "scripts/check_accelerator.sh": "takes minutes: tests/scripts runs one of its parts",
-    "./tpu_setup.sh": "installs packages: tests/scripts",
+    "./tpu_setup.sh": "installs packages: tests/launch",
     "--out gs://BUCKET/albert --until": "needs a bucket: the rehearsal",
     "hf auth login": "needs the Hub: the rehearsal",
     ".venv/bin/xlmindic status gs://": "needs a bucket: the rehearsal",
     ".venv/bin/xlmindic export gs://": "needs a bucket: the rehearsal",
     ".venv/bin/xlmindic clean gs://": "needs a bucket: the rehearsal",
-    "--jobs": "starts processes of its own: tests/study/test_jobs.py",
-    "--slurm": "needs a cluster: tests/study/on_slurm.py",
+    "--jobs": "starts processes of its own: tests/launch/test_jobs.py",
+    "--slurm": "needs a cluster: tests/launch/on_slurm.py",
     "configs/transmi.toml": "needs the Hub's MiniLM: tests/study/test_arms.py adapts a small encoder",
     "@HOST0": "needs two machines: tests/study/test_processes.py",
-    "xlmindic plan": "takes minutes at this size, and the TPU compiler to itself: tests/study/test_plan.py",
+    "xlmindic plan": "takes minutes at this size, and the TPU compiler to itself: tests/ops/test_plan.py",
 }
 SMALL = [
     "tokenizer.vocab_size=600",
@@ -154,8 +154,8 @@ def make_inputs(run, text):
 @pytest.mark.parametrize("command", RUNNABLE)
 def test_a_command_runs(clone, run, command):
     words = shlex.split(command)
-    if words[0] == "scripts/tpu_launch.py":
-        dry_run = [sys.executable, manual.ROOT / words[0], *words[1:3], "--dry-run", *words[3:]]
+    if words[:2] == ["xlmindic", "launch"]:
+        dry_run = [sys.executable, "-m", *words[:4], "--dry-run", *words[4:]]
         result = subprocess.run(dry_run, capture_output=True, text=True, env={"PATH": ""})
         assert result.returncode == 0, result.stderr
         assert "gcloud" in result.stdout + result.stderr

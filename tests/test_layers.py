@@ -1,6 +1,9 @@
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
+
+import grimp
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,3 +22,9 @@ print("loaded:", *sorted({"jax", "transformers", "torch", "numba", "matplotlib"}
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout.splitlines()[-1] == "loaded:"
+
+
+def test_no_module_is_in_a_circle_of_imports():
+    graph = grimp.build_graph("xlmindic", exclude_type_checking_imports=True, cache_dir=None)
+    needs = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) > 200

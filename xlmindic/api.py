@@ -197,18 +197,19 @@ def run_study(
     `overrides` are such as "pretrain.steps=100". `jobs` runs that many at once on this machine. `slurm` has
     sbatch's options, with which the jobs are submitted; it then returns without their results.
     """
-    from xlmindic.config.study import build_study, geometry_table
+    from xlmindic.config.study import build_study, geometry_table, study_name
     from xlmindic.launch import local
-    from xlmindic.launch.job import Request
-    from xlmindic.store.folder import RunFolder, Stage
+    from xlmindic.store.folder import RunFolder
     from xlmindic.study import builtin
+    from xlmindic.study.milestone import Milestone
+    from xlmindic.study.request import Request
 
     keep_freed_memory()
     if sum(each is not None for each in (seed, jobs, slurm)) > 1:
         raise XlmindicError("--seed, --jobs and --slurm are three ways to split a study. Choose one.")
-    digest, overrides = None, _names(overrides)
+    digest, run, overrides = None, None, _names(overrides)
     if study is None:
-        source, table = "the built-in study", builtin.builtin_table(_name(out), overrides)
+        source, (table, run) = "the built-in study", builtin.builtin_table(_name(out), overrides)
     elif isinstance(study, Mapping):
         source, table = "study", _plain(study)
     else:
@@ -222,17 +223,16 @@ def run_study(
             )
         _audit(**geometry_table(table, source), out=(out := out or "runs/geometry"), show=show)
         return StudyResults(_location(out), ("geometry.csv", "report.html"))
-    config, stage = build_study(table, source), Stage.named(until)
-    config.choose_arms(arm, seed)
-    run = RunFolder(str(out or f"runs/{config.name}"))
+    run, milestone = run or RunFolder(str(out or f"runs/{study_name(table, source)}")), Milestone.named(until)
+    build_study(table, source, run.defaults).choose_arms(arm, seed)  # mistakes show before JAX is loaded
     with contextlib.nullcontext() if jobs is None else local.Machine(local.divide_machine(jobs)) as machine:
-        from xlmindic.launch import side_by_side
-        from xlmindic.launch.in_order import run_stages
+        from xlmindic.launch import in_order, side_by_side
 
         if study is None and "data" not in table:
-            config = build_study(table := table | {"data": builtin.write_builtin_data(run)}, source)
+            table = table | {"data": builtin.write_builtin_data(run)}
         identity = {"study_sha256": digest, "overrides": overrides}
-        request = Request(table, source, stage, arm, overwrite, profile, identity)
+        request = Request(table, source, milestone, arm, overwrite, profile, identity)
+        config = request.study(run.defaults)
         summary: Sequence[Block] | None
         if machine:
             summary = side_by_side.run_here(config, run, request, machine)
@@ -240,10 +240,10 @@ def run_study(
             summary = side_by_side.submit(config, run, request, slurm)
         else:
             use_compilation_cache(run.compiled)
-            summary = run_stages(config, run, stage, arm, overwrite, profile, identity, seed)
+            summary = in_order.run_in_order(config, run, request, seed)
     _print(summary or (), show)
     is_partial = summary is None or seed is not None or (arm and len(config.arms) > 1)
-    return StudyResults(_location(run.path), () if is_partial else stage.outputs)
+    return StudyResults(_location(run.path), () if is_partial else milestone.outputs)
 
 
 def evaluate(
@@ -262,7 +262,7 @@ def evaluate(
     `settings` are a task's keys, such as `seeds`, `languages` and `learning_rate`. Saved seeds are reused.
     The n-gram floor of each task goes in floors.csv.
     """
-    from xlmindic.ops.standalone import evaluate_tasks, find_task
+    from xlmindic.ops.evaluate import evaluate_tasks, find_task
     from xlmindic.stats.scores import COLUMNS
 
     keep_freed_memory()
@@ -340,7 +340,7 @@ def _audit(
 ) -> None:
     """For callers that have no use for the table, which is large at many languages."""
     from xlmindic.config.evaluation import GeometryConfig
-    from xlmindic.ops.standalone import audit_models
+    from xlmindic.ops.audit import audit_models
     from xlmindic.store.models import load_measurable
 
     keep_freed_memory()

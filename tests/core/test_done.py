@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xlmindic.config.corpus import CorpusConfig, Source
-from xlmindic.core.done import Record, fingerprint, identity
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged, XlmindicError
-from xlmindic.core.files import as_path, write_bytes
+from xlmindic.core.files import as_json, as_path, write_bytes
 from xlmindic.data.parallel import Parallel
 from xlmindic.models.config import EncoderConfig
-from xlmindic.tasks.presets import Recipe
 
 SIZES = {"vocab_size": 100, "embedding_size": 16, "hidden_size": 32, "layers": 2, "heads": 4, "ffn_size": 64}
 # What commit 877c7c9 gives. Run folders are named by these, so never edit one.
@@ -22,8 +22,6 @@ RELEASED = {
     ),
     "66a8586cc28c586b": CorpusConfig(),
     "097b224382bf3930": CorpusConfig(sources=(Source(path="a/{language}.txt"),), max_mb={"hi": 1.5}),
-    "93456e22eea1c578": Recipe(),
-    "85840cec0a815085": Recipe(epochs=None, steps=100),
     "f42ded7171daa690": Parallel({"hi": ["घर"], "en": ["house"]}),
     "f774821e711310d8": Parallel({"hi": ["घर"]}, 2),
 }
@@ -31,38 +29,23 @@ VALUES = st.none() | st.integers() | st.text() | st.tuples(st.integers(), st.tex
 
 
 @pytest.mark.parametrize("released", RELEASED)
-def test_released_fingerprints_stay_and_a_new_field_counts_only_once_set(released):
+def test_released_fingerprints_stay_and_every_field_counts(released):
     old = RELEASED[released]
-    added = [("new_size", int, 3), ("new_names", dict, dataclasses.field(default_factory=dict))]
-    later = dataclasses.make_dataclass("Later", added, bases=(type(old),), frozen=True)(**vars(old))
-    assert fingerprint(old) == fingerprint(later) == released
-    assert fingerprint(dataclasses.replace(later, new_size=4)) != released
-    assert fingerprint(dataclasses.replace(later, new_names={"a": 1})) != released
-
-
-def test_a_class_may_name_fields_that_always_or_never_count():
-    @dataclasses.dataclass
-    class Settings:
-        size: int
-        rate: float = 0.1
-        seed: int = 0
-        threads: int = 1
-
-        ALWAYS_IDENTIFYING, NEVER_IDENTIFYING = ("rate",), ("threads",)
-
-    assert identity({"in": (Settings(2, threads=8),)}) == {"in": [{"size": 2, "rate": 0.1}]}
+    later = dataclasses.make_dataclass("Later", [("new_size", int, 3)], bases=(type(old),), frozen=True)
+    assert fingerprint(old) == released != fingerprint(later(**vars(old)))
 
 
 @given(*[st.dictionaries(st.text(), VALUES, max_size=3)] * 2)
 def test_a_fingerprint_follows_content_and_not_the_order_of_keys(one, other):
-    assert fingerprint(dict(reversed(one.items()))) == fingerprint(identity(one)) == fingerprint(one)
+    assert fingerprint(dict(reversed(one.items()))) == fingerprint(as_json(one)) == fingerprint(one)
     assert (fingerprint(one) == fingerprint(other)) == (one == other)
 
 
 @pytest.fixture(params=["local", "memory"])
-def record(request, tmp_path):
+def record(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("xlmindic.core.migrations.version_of", lambda kind: 2)
     folder = as_path(tmp_path if request.param == "local" else f"memory:/{tmp_path}")
-    return Record(folder / "new/m.json", "corpus", 2)
+    return Record(folder / "new/m.json", "corpus")
 
 
 @given(VALUES, VALUES)
@@ -91,13 +74,15 @@ def test_work_that_is_stopped_leaves_no_record(record):
     assert not record.is_done()
 
 
-def test_a_later_release_or_another_kind_is_refused(record):
+def test_a_later_release_or_another_kind_is_refused(record, monkeypatch):
     record.write(size=3)
-    assert record.read() == Record(record.path, "corpus", 3).read() == {"version": 2, "size": 3}
-    with pytest.raises(XlmindicError, match="Upgrade"):
-        Record(record.path, "corpus", 1).read()
     with pytest.raises(XlmindicError, match="does not describe"):
-        Record(record.path, "model", 2).read()
+        Record(record.path, "model").read()
+    monkeypatch.setattr("xlmindic.core.migrations.version_of", lambda kind: 3)
+    assert record.read() == {"version": 2, "size": 3}
+    monkeypatch.setattr("xlmindic.core.migrations.version_of", lambda kind: 1)
+    with pytest.raises(XlmindicError, match="Upgrade"):
+        record.read()
 
 
 def test_a_later_release_with_another_checksum_is_never_done_over(record):

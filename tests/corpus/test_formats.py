@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from xlmindic.config.corpus import CorpusConfig
 from xlmindic.config.schema import build
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
+from xlmindic.core.migrations import is_misread_corpus
 from xlmindic.corpus import documents
 from xlmindic.corpus.clean import check_sources, clean_corpus
 from xlmindic.corpus.documents import Position, parse_documents, read_chunks
@@ -183,17 +184,12 @@ def test_deep_json_and_long_numbers_are_bad_records(cleaned, capsys, value):
     assert max(map(len, capsys.readouterr().err.splitlines())) < 700
 
 
-def test_an_earlier_releases_corpus_keeps_its_reading(tmp_path, capsys):
-    """The fingerprints are those that the first release gave these files."""
+def test_a_corpus_that_the_first_release_misread_is_known(tmp_path):
+    """The fingerprint is the one that the first release gave this file."""
     (tmp_path / "corpus").mkdir()
-    arguments = CorpusConfig(), ["hi"], str(tmp_path)
+    check = functools.partial(check_sources, CorpusConfig(), ["hi"], str(tmp_path))
     (tmp_path / "corpus/hi.txt").write_text("घर\nजल\n")
-    check = functools.partial(check_sources, *arguments, normaliser=1)
-    assert fingerprint(check()) == "94a3b788c51e4451"
+    plain, todays = check(normaliser=1), check()
+    assert fingerprint(plain) == "94a3b788c51e4451" and not is_misread_corpus(plain, plain)
     (tmp_path / "corpus/hi.txt").write_bytes(LEIPZIG)
-    (tmp_path / "corpus/hi-sentences.txt").write_bytes(LEIPZIG)
-    assert fingerprint(check()) != "4ddf97dce22ab345" and not capsys.readouterr().err
-    found = check(lambda sources: fingerprint(sources) == "4ddf97dce22ab345")
-    assert fingerprint(found) == "4ddf97dce22ab345" and "misread" in capsys.readouterr().err
-    corpus = clean_corpus(*arguments, tmp_path / "clean", found=found)
-    assert [text for text, _ in corpus.read("hi")] == LEIPZIG.decode().splitlines()
+    assert is_misread_corpus(plain, check(normaliser=1)) and not is_misread_corpus(todays, check())

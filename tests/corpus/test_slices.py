@@ -14,7 +14,7 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path
 from xlmindic.corpus import slices
 from xlmindic.corpus.clean import clean_corpus, clean_language, filter_slice
-from xlmindic.corpus.encode import encode_corpus, encode_share, is_share_encoded
+from xlmindic.corpus.encode import encode_corpus, encode_partition, is_partition_encoded
 from xlmindic.corpus.filters import Filters
 from xlmindic.corpus.inputs import byte_limit, find_inputs
 from xlmindic.corpus.language import LanguageCleaner, LanguageFiles
@@ -121,13 +121,13 @@ def test_a_file_that_changes_under_a_job_leaves_no_slice(data):
     assert not list(split.folder.rglob("*.json"))
 
 
-def test_shares_of_the_encoding_give_the_same_shards(data, tokenizer, contents):
+def test_partitions_of_the_encoding_give_the_same_shards(data, tokenizer, contents):
     clean, shared = Split(data).finish(), as_path(data / "shared")
     encode_corpus(clean, tokenizer, data / "alone")
-    for share in (2, 0, 1):
-        assert not is_share_encoded(clean, tokenizer, shared, share, 3)
-        encode_share(clean, tokenizer, shared, share, 3)
-        assert is_share_encoded(clean, tokenizer, shared, share, 3)
+    for partition in (2, 0, 1):
+        assert not is_partition_encoded(clean, tokenizer, shared, partition, 3)
+        encode_partition(clean, tokenizer, shared, partition, 3)
+        assert is_partition_encoded(clean, tokenizer, shared, partition, 3)
     with mock.patch.object(type(tokenizer), "encode_flat", side_effect=AssertionError):
         encode_corpus(clean, tokenizer, shared)
     assert contents(shared) == contents(data / "alone")

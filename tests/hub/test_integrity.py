@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from xlmindic.core.done import checksum
+from xlmindic.core.checksums import checksum
 from xlmindic.core.errors import Damaged
 from xlmindic.hub.integrity import check_export, save_weights
 from xlmindic.hub.tokenizers import write_provenance

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import tokenizers
+import transformers
 
 from tests.tiny import HashTokenizer, tiny_pretrained
 from xlmindic.core.errors import XlmindicError
@@ -60,9 +61,10 @@ def test_other_tokenizers_are_refused():
 @pytest.mark.parametrize("name", ["google-bert/bert-base-multilingual-cased", "FacebookAI/xlm-roberta-base"])
 def test_real_vocabularies_read_transliterated_text_better_once_adapted(name):
     try:
-        old = load_encoder(name, ["iso15919"])
-    except XlmindicError:
+        transformers.AutoConfig.from_pretrained(name)
+    except OSError:
         pytest.skip(f"{name} cannot be downloaded")
+    old = load_encoder(name, ["iso15919"])
     new = adapt(old, "max")
     texts = ["भारत एक विशाल देश है, जहाँ बहुत सी भाषाएँ बोली जाती हैं।", "আমি বাংলায় গান গাই", "Доброе утро, world"]
     before, after = old.tokenizer.encode(texts), new.tokenizer.encode(texts)

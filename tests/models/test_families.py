@@ -89,14 +89,14 @@ def test_no_family_is_named_outside_its_file():
     found = {
         f"{path.relative_to(root).as_posix()}: {text.splitlines()[node.lineno - 1].strip()}"
         for path in root.rglob("*.py")
-        if path.parent != root / "models" / "families"
+        if path.parent != root / "models" / "families" and path.name != "migrations.py"
         for text in [path.read_text("utf-8")]
         for node in ast.walk(ast.parse(text))
         if (isinstance(node, ast.Constant) and node.value in names)
         or (isinstance(node, ast.ImportFrom) and "models.families." in (node.module or ""))
     }
     [only] = (line for line in found if not re.search(r"\binit\b", line))  # model.init may be "bert"
-    assert only.startswith("config/training.py: family: Literal[")
+    assert only.startswith("config/training.py: family: Annotated[Literal[")
 
 
 def test_albert_has_no_output_embedding_of_its_own():

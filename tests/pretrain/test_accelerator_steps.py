@@ -71,7 +71,7 @@ def test_a_sharded_step_with_a_fused_kernel_is_xlas_on_one_device(name):
         program = Program(model, settings, HashTokenizer.special, mesh, kernel=kernel)
         constants, stop = Constants(0, HashTokenizer().word_starts()), np.zeros(mesh.size)
         state, metrics = program.step(program.start(random_weights(model)), rows, constants, stop)
-        return jax.device_get((metrics["loss"], state.optimizer["1"].mu))
+        return jax.device_get((metrics["loss"], state.optimizer["adam"].mu))
 
     mesh = make_mesh(jax.devices()[:4], fsdp=2)
     fused, plain = (

@@ -13,7 +13,7 @@ import pytest
 
 from tests.core.test_hosts import last_word, two_hosts
 from xlmindic.config.training import PretrainConfig
-from xlmindic.core.done import with_checksum
+from xlmindic.core.checksums import with_checksum
 from xlmindic.core.errors import Damaged, TransientError, XlmindicError
 from xlmindic.core.mesh import make_mesh, state_sharding
 from xlmindic.models.step import TrainState
@@ -105,7 +105,7 @@ def test_a_later_release_is_told_from_a_flipped_version(folder):
     path.write_text(json.dumps(notes | {"custom_metadata": with_checksum({"version": 3})}))
     with pytest.raises(XlmindicError, match="Upgrade"):
         restored_step(folder)
-    path.write_text(json.dumps(notes).replace('"version": 1', '"version": 3'))
+    path.write_text(json.dumps(notes).replace('"version": 2', '"version": 3'))
     assert restored_step(folder) == 1
 
 

@@ -207,8 +207,8 @@ def test_a_new_optimiser_stage_orphans_no_checkpoint(reference, monkeypatch):
         monkeypatch.setattr(optax, "named_chain", lambda *stages: chain(("new", optax.clip(9)), *stages))
         after = stored.restore(dataclasses.replace(program()).abstract_state)
     assert {name for name in names if name.endswith(("mlm.bias", "count"))} == {
-        "weights-mlm.bias", "optimizer-1-mu-mlm.bias", "optimizer-1-nu-mlm.bias", "optimizer-1-count",
-        "optimizer-4-count",
+        "weights-mlm.bias", "optimizer-adam-mu-mlm.bias", "optimizer-adam-nu-mlm.bias",
+        "optimizer-adam-count", "optimizer-schedule-count",
     }  # fmt: skip
     assert "new" in after.optimizer
     np.testing.assert_equal(*(jax.device_get(jax.tree.leaves(state)) for state in (before, after)))

@@ -7,9 +7,9 @@ import pytest
 
 from tests.tiny import HashTokenizer, product_precisions, tiny_config
 from xlmindic.config.training import PretrainConfig, SignalConfig
+from xlmindic.core.hardware import peak_flops
 from xlmindic.core.mesh import make_mesh
 from xlmindic.models.attention.xla import softmax_numerator
-from xlmindic.pretrain.cost import peak_flops
 from xlmindic.pretrain.program import Program
 
 

@@ -1,15 +1,12 @@
 """What was made behind the first normaliser keeps it."""
 
 import json
-import shutil
 
 import pytest
 import transformers
 
 import xlmindic
 from xlmindic.corpus.clean import CleanCorpus
-from xlmindic.hub.load import load_encoder
-from xlmindic.ops import standalone
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.models import resolve_tokenizer
 
@@ -40,15 +37,3 @@ def test_its_tokenizers_and_exports(released_run):
     assert stock(JOINED).input_ids == stock(REPH).input_ids
     assert stock.backend_tokenizer.normalizer.normalize_str(JOINED).endswith("daryā")
     assert resolve_tokenizer("run/uniscript").pipeline(JOINED) == "daryā"
-
-
-def test_results_of_a_model_with_a_scheme_in_front_are_found_again(released_run):
-    first = load_encoder("encoder", ["iso15919"], normaliser=1)
-    task = standalone.find_task("data/tasks/cloze", {"max_length": 32}, None)
-    list(standalone.evaluate_tasks(first, [task], "scores", first.name))
-    saved = set((released_run.parent / "scores").rglob("*"))
-    xlmindic.evaluate("encoder", "data/tasks/cloze", scheme="iso15919", out="scores", max_length=32)
-    assert set((released_run.parent / "scores").rglob("*")) == saved
-    shutil.rmtree("scores")
-    xlmindic.evaluate("encoder", "data/tasks/cloze", scheme="iso15919", out="scores", max_length=32)
-    assert set((released_run.parent / "scores").rglob("*")) != saved

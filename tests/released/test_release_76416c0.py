@@ -1,7 +1,6 @@
 """What the second release stored still opens, with nothing redone. make_76416c0.py made it."""
 
 import json
-import tarfile
 
 import numpy as np
 import pytest
@@ -10,16 +9,13 @@ from safetensors.numpy import load_file
 import xlmindic
 from tests.command import xlmindic as command
 from tests.released.make import outputs
-from tests.released.make_76416c0 import ARCHIVE, STOPPED
+from tests.released.make_76416c0 import STOPPED
 from tests.released.reading import TABLES, assert_holds, costly_files, read_table
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+def folder(second_release):
+    return second_release
 
 
 def test_it_is_reported_on_with_nothing_redone(folder, no_drawing):

@@ -28,7 +28,7 @@ import xlmindic
 from tests.report import expected
 from tests.report.reading import assert_page, assert_table, read_page
 from tests.small_study import LANGUAGES
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.models.families import stored_config
 from xlmindic.report import page
@@ -288,7 +288,7 @@ def test_every_table_and_sentence_of_the_page(run):
     said["times the text of another"] = 1.5
     assert max(run.characters.values()) < 1.5 * min(run.characters.values())
     paragraphs = read_page(run.path / "report.html")[1]
-    said["run.json has every setting"] = paragraphs[-1]  # versions
+    said["run.json and _shared/defaults.json have every setting"] = paragraphs[-1]  # versions
     [verdict] = [at for at, each in enumerate(paragraphs) if each.startswith("There are too few seeds")]
     for arm, floor in itertools.product(ARMS, ("n-gram floor", "untrained floor")):
         *rows, mean = (row for row in run.floor_rows if row["arm"] == arm)

@@ -78,7 +78,7 @@ def test_arms_that_differ_only_in_pretraining_share_the_untrained_floor(folder):
 
 
 def test_a_released_run_gets_the_untrained_floor_only_when_asked(released_run):
-    assert "has no untrained floor" in command("study", "study.toml", "--out=run", "--until=evaluate").stderr
+    assert 'floors = ["ngrams"]' in command("study", "study.toml", "--out=run", "--until=evaluate").stderr
     assert set(pd.read_csv("run/floors.csv").floor) == {"ngrams"} and stages() == ["done"] * 3
     study("floors=[ngrams,untrained]", until="floors")
     assert stages() == ["floors"] * 3

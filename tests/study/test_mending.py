@@ -4,16 +4,18 @@ import shutil
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from xlmindic.core.errors import Damaged
-from xlmindic.geometry.result import is_saved
+from xlmindic.geometry.result import Geometry
 from xlmindic.ops.clean import clean_run
 from xlmindic.ops.status import read_status
 from xlmindic.pretrain.layout import read_log
 from xlmindic.pretrain.log import TrainingLog
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.models import resolve_model
-from xlmindic.tasks.store import Evaluation, load_finetuned
+from xlmindic.tasks.kept import load_finetuned
+from xlmindic.tasks.store import MODEL, Evaluation
 
 
 def flip(path, at=-9):
@@ -41,7 +43,7 @@ def test_a_damaged_result_or_kept_model_is_never_used(released_run):
     folder = released_run / "multiscript/0/tasks/kinds"
     saved, weights = Evaluation.latest(folder), load_finetuned(folder, seed=0).weights
     result = {"test": {"hi": {"accuracy": {"value": 0.2167}}}, "dev": 1.0, "labels": ["a", "b"]}
-    saved.save("all", 0, result, {"hi": [{"label": "a"}]}, weights)
+    saved.save("all", 0, result, {"hi": [{"label": "a"}]}, {MODEL: safetensors.numpy.save(weights)})
     assert saved.is_saved("all", 0)
     np.testing.assert_equal(load_finetuned(folder).weights, weights)
     record = saved.result("all", 0)
@@ -59,7 +61,10 @@ def test_a_released_measurement_shows_damage_too(released_run):
     flipped, cut, sound = released_run.glob("*/0/geometry/*/measures.npz")
     flip(flipped, 200)
     cut.write_bytes(cut.read_bytes()[:999])
-    assert [is_saved(path.parent) for path in (flipped, cut, sound)] == [False, False, True]
+    for path in (flipped, cut):
+        with pytest.raises(Damaged, match="the model is measured again"):
+            Geometry.load(path.parent)
+    assert Geometry.load(sound.parent).languages == ["bn", "hi"]
 
 
 def test_damaged_lines_of_a_log_are_counted_and_left_out(tmp_path, capsys):

@@ -6,33 +6,24 @@ import shutil
 
 import pytest
 
-from scripts.rehearsal.hub import Hub
-from tests.small_study import LANGUAGES, STUDY, save_encoder, write_study
-from xlmindic.config.schema import apply_overrides, read_toml
-from xlmindic.config.study import build_study
+from tests.rehearsal.hub import Hub
+from tests.small_study import LANGUAGES, STUDY, arms_of, run_here, save_encoder, write_study
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, is_file
-from xlmindic.launch.in_order import run_stages
-from xlmindic.store.folder import RunFolder, Stage
-from xlmindic.store.input_copies import InputCopies
-from xlmindic.study.inputs import find_inputs
+from xlmindic.store.folder import RunFolder
 
 TABLE = "xlmindic/text/tables/iso9.toml"
 
 
-def study(*overrides):
-    return build_study(apply_overrides(read_toml("study.toml"), overrides), "study.toml")
-
-
-def inputs(config, run):
+def inputs(overrides, run):
     return [
         (
-            arm.recipe(),
+            arm.training_inputs,
             arm.parallel,
-            [task.identity for task in arm.tasks],
+            [task.data for task in arm.tasks],
             arm.start and arm.start.weights.keys(),
         )
-        for arm in find_inputs(config.arms, run, Stage.report, InputCopies(run))
+        for arm in arms_of(run, *overrides)
     ]
 
 
@@ -46,14 +37,14 @@ def folder(tmp_path, monkeypatch):
 def test_local_files_are_copied_and_their_edits_still_count(folder, request):
     save_encoder(folder / "encoder")
     shutil.copy(request.config.rootpath / TABLE, "mine.toml")
-    config = study("arms.own.scheme=mine.toml", "arms.started.model.start_from=./encoder")
-    run = RunFolder(f"memory:/{folder}")
-    run_stages(config, run, Stage.tokenizer)
+    config = ("arms.own.scheme=mine.toml", "arms.started.model.start_from=./encoder")
+    run = f"memory:/{folder}"
+    run_here(*config, out=run, until="tokenizer")
     before = inputs(config, run)
     with (folder / "data/tasks/kinds/hi/test.tsv").open("a", encoding="utf-8") as file:
         file.write("नया\tcity\n")
     edited = inputs(config, run)
-    run_stages(config, run, Stage.tokenizer)
+    run_here(*config, out=run, until="tokenizer")
     for name in ("data", "encoder"):
         shutil.rmtree(name)
     (folder / "mine.toml").unlink()
@@ -61,11 +52,11 @@ def test_local_files_are_copied_and_their_edits_still_count(folder, request):
 
 
 def test_a_bad_input_stops_the_preparation_of_a_bucket_and_is_named_for_a_local_run(folder, capsys):
-    config, remote = study("tasks.kinds.path=nowhere"), RunFolder(f"memory:/{folder}")
+    config, remote = "tasks.kinds.path=nowhere", RunFolder(f"memory:/{folder}")
     with pytest.raises(XlmindicError, match="nowhere"):
-        run_stages(config, remote, Stage.tokenizer)
+        run_here(config, out=remote.path, until="tokenizer")
     assert not remote.path.exists()
-    run_stages(config, RunFolder("run"), Stage.tokenizer, arm="multiscript")
+    run_here(config, until="tokenizer", arm="multiscript")
     assert "cannot run yet: nowhere" in capsys.readouterr().err
     assert not RunFolder("run").prepared.is_done()
 

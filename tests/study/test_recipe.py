@@ -6,13 +6,15 @@ import signal
 import numpy as np
 import pytest
 import transformers
+from upath import UPath
 
 import xlmindic
 from tests.small_study import write_study
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.config.schema import apply_overrides
 from xlmindic.config.study import build_study
-from xlmindic.config.training import ModelConfig, PretrainConfig
+from xlmindic.config.training import ModelConfig
+from xlmindic.core.done import Record
 from xlmindic.core.errors import Stopped, XlmindicError
 from xlmindic.pretrain.batches import PackedCorpus
 from xlmindic.pretrain.layout import read_log
@@ -101,18 +103,20 @@ def test_an_arm_may_start_from_a_runs_arm_and_name_its_scheme(folder, tmp_path):
 
 def test_the_built_in_study_keeps_its_albert_where_it_had_one(released_run, tmp_path):
     def arm(out, *overrides):
-        table = apply_overrides(builtin_table(str(out), overrides), overrides)
-        return build_study(table, "built-in").arms["uniscript"]
+        table, run = builtin_table(str(out), overrides)
+        return build_study(apply_overrides(table, overrides), "built-in", run.defaults).arms["uniscript"]
 
-    assert (
-        arm(tmp_path / "new").model.family
-        == arm(tmp_path / "new", "pretrain.steps=9").model.family
-        != "albert"
+    new = tmp_path / "new"
+    assert arm(new).model.family == arm(new, "pretrain.steps=9").model.family == "modernbert"
+    assert arm(new, "model.family=rembert").model.family == "rembert"
+    assert arm(new, "model.embedding_size=64").model.family == "albert"
+    assert arm(new, "model.embedding_size=64").model.window is None
+    Record(UPath(released_run / "_shared/names/names.json"), "builtin_data").write()
+    earlier = arm(released_run)  # the pinned run, as if it had been the built-in study
+    assert earlier.model == ModelConfig(
+        embedding_size=8, hidden_size=16, ffn_size=16, layers=1, heads=2, init="fast"
     )
-    assert arm(tmp_path / "new", "model.family=rembert").model.family == "rembert"
-    # As at 877c7c9.
-    model = ModelConfig(embedding_size=64, hidden_size=128, layers=2, heads=4, ffn_size=256, init="fast")
-    pretrain = PretrainConfig(600, 32, 32, learning_rate=2e-3, log_every=25, evaluate_every=100)
-    task = TaskConfig(train_languages=("hi",), batch_size=32, learning_rate=1e-3, epochs=4)
-    for earlier in (arm(released_run), arm(tmp_path / "new", "model.embedding_size=64")):
-        assert (earlier.model, earlier.pretrain, earlier.tasks) == (model, pretrain, {"names": task})
+    assert (earlier.pretrain.steps, earlier.scheme, earlier.data) == (12, ("iso15919",), None)
+    assert earlier.tasks["tags"] == TaskConfig(
+        seeds=2, batch_size=8, learning_rate=1e-2, steps=4, max_length=16
+    )

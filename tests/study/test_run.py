@@ -5,12 +5,11 @@ import shutil
 
 import pytest
 
-from tests.small_study import write_study
-from xlmindic.config.schema import apply_overrides, read_toml
+from tests.small_study import no_training, write_study
+from tests.small_study import run_here as run
 from xlmindic.config.study import build_study
 from xlmindic.core.errors import XlmindicError
-from xlmindic.launch.in_order import run_stages
-from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.folder import RunFolder
 from xlmindic.store.locks import locked
 from xlmindic.store.models import resolve_model, resolve_tokenizer
 from xlmindic.study.builtin import builtin_table, read_names, split_names
@@ -21,11 +20,6 @@ def folder(finished_study, tmp_path, monkeypatch):
     shutil.copytree(finished_study, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-def run(*overrides, out="run", **options):
-    study = build_study(apply_overrides(read_toml("study.toml"), overrides), "study.toml")
-    return run_stages(study, RunFolder(out), **options)
 
 
 def table(path):
@@ -79,7 +73,7 @@ def test_a_rerun_and_a_change_of_how_it_runs_redo_nothing(folder, command):
         | stamps(folder / "run", "*.html")
     )
     run()
-    run("pretrain.fsdp=2", "pretrain.checkpoint_every=7", "pretrain.remat=true", until=Stage.geometry)
+    run("pretrain.fsdp=2", "pretrain.checkpoint_every=7", "pretrain.remat=true", until="geometry")
     # On one device, as eight could not halve their one row each.
     result = command("study", "study.toml", "--out=run", "--until=pretrain", "--set=pretrain.microbatches=2")
     assert result.returncode == 0, result.stderr
@@ -91,7 +85,7 @@ def test_a_rerun_and_a_change_of_how_it_runs_redo_nothing(folder, command):
     ("override", "message"),
     [
         ("pretrain.steps=50", "pretrain.steps was 40, and is now 50"),
-        ("pretrain.mask_rate=0.3", "pretrain.mask_rate was the default, and is now 0.3"),
+        ("pretrain.mask_rate=0.3", "pretrain.mask_rate was 0.15, and is now 0.3"),
         ("tokenizer.vocab_size=310", "tokenizer.vocab_size was 300"),
         ("corpus.min_characters=3", "corpus.min_characters was 1"),
         ("scheme=devanagari", "the scheme"),
@@ -111,14 +105,14 @@ def test_changed_text_is_refused_and_missing_text_is_not(folder, capsys):
     with pytest.raises(XlmindicError, match="files or sources for bn"):
         run()
     shutil.rmtree(folder / "data/corpus")
-    run(until=Stage.pretrain)
+    run(until="pretrain")
     assert "using the corpus already built" in capsys.readouterr().err
 
 
 def test_overwrite_retrains_only_the_arm_that_changed(folder):
     plain, before = stamps(folder / "run/multiscript/0"), resolve_model("run/uniscript").identity
     arms = ("arms.multiscript={}", "arms.uniscript.scheme=iso15919", "arms.uniscript.pretrain.steps=3")
-    run(*arms, until=Stage.pretrain, overwrite=True)
+    run(*arms, until="pretrain", overwrite=True)
     assert stamps(folder / "run/multiscript/0") == plain
     assert resolve_model("run/uniscript/0").identity != before
     assert not (folder / "run/uniscript/0/tasks").exists()
@@ -126,7 +120,7 @@ def test_overwrite_retrains_only_the_arm_that_changed(folder):
 
 @pytest.mark.slow
 def test_auto_resumes_in_the_precision_that_it_began_in(tmp_path, monkeypatch):
-    options = {"until": Stage.pretrain, "arm": "uniscript"}
+    options = {"until": "pretrain", "arm": "uniscript"}
     monkeypatch.chdir(write_study(tmp_path))
     seed = tmp_path / "run/uniscript/0"
     with monkeypatch.context() as accelerator:
@@ -138,7 +132,7 @@ def test_auto_resumes_in_the_precision_that_it_began_in(tmp_path, monkeypatch):
 
 
 def test_pretraining_goes_on_from_another_model(folder):
-    run("arms.more.model.start_from=run/uniscript", "pretrain.steps=2", out="next", until=Stage.pretrain)
+    run("arms.more.model.start_from=run/uniscript", "pretrain.steps=2", out="next", until="pretrain")
     before, after = resolve_model("run/uniscript"), resolve_model("next/more")
     assert after.tokenizer.identity == before.tokenizer.identity
     assert 0 < max(abs(after.weights[name] - array).max() for name, array in before.weights.items()) < 0.01
@@ -164,7 +158,7 @@ def test_a_missing_input_is_reported_before_any_work(folder, override, message):
 def test_stopping_after_evaluation_writes_the_scores(folder):
     before = table(folder / "run/scores.csv")
     (folder / "run/scores.csv").unlink()
-    assert "uniscript on kinds" in run(until=Stage.evaluate)[-1].caption
+    assert "uniscript on kinds" in run(until="evaluate")[-1].caption
     assert table(folder / "run/scores.csv") == before
 
 
@@ -178,14 +172,14 @@ def test_a_second_job_on_an_arm_is_refused_and_one_on_another_arm_is_not(folder)
     with locked(RunFolder("run").lock("arm-uniscript"), "it"):
         with pytest.raises(XlmindicError, match="Another job is working on the arm uniscript"):
             run()
-        (summary,) = run(arm="multiscript", until=Stage.pretrain)
+        (summary,) = run(arm="multiscript", until="pretrain")
     assert summary.columns == ["language", "multiscript"]
 
 
 def test_the_text_stages_run_on_an_object_store(folder, monkeypatch):
     monkeypatch.setattr("xlmindic.store.locks.HEARTBEAT_SECONDS", 0.05)
-    remote = run(out=f"memory:/{folder}", until=Stage.tokenizer)
-    assert remote == run(until=Stage.tokenizer)
+    remote = run(out=f"memory:/{folder}", until="tokenizer")
+    assert remote == run(until="tokenizer")
 
 
 def test_model_names_that_nearly_work_say_what_is_wrong(folder):
@@ -206,10 +200,29 @@ def test_model_names_that_nearly_work_say_what_is_wrong(folder):
 
 
 def test_the_built_in_study_holds_a_quarter_of_its_names_out():
-    languages = build_study(builtin_table(), "built-in").arms["uniscript"].languages
+    languages = build_study(builtin_table()[0], "built-in").arms["uniscript"].languages
     seen, held_out = split_names(read_names(languages))
     assert 0.2 < len(held_out) / (len(seen) + len(held_out)) < 0.3
     assert len({name.kind for name in held_out}) == 5
     texts = [{text for name in names for text in name.texts.values()} for names in (seen, held_out)]
     assert not texts[0] & texts[1]
     assert not re.search("[A-Za-z]", "".join(texts[0] | texts[1]))
+
+
+@pytest.mark.parametrize("setting", ["tasks.kinds.keep_model=false", "tasks.kinds.steps=[5, 6]"])
+def test_new_test_text_trains_nothing_and_scores_as_training_again_would(folder, setting):
+    settings = setting, "floors=untrained"
+    run(*settings, until="evaluate")
+    with (folder / "data/tasks/kinds/hi/test.tsv").open("a", encoding="utf-8") as file:
+        file.write("नया नगर\tcity\n")
+    before = (folder / "run/scores.csv").read_text("utf-8")
+    with no_training():
+        run(*settings, until="evaluate")
+    scored = (folder / "run/scores.csv").read_text("utf-8")
+    shutil.rmtree("run/uniscript/0/tasks")
+    run(*settings, until="evaluate")
+    assert before != scored == (folder / "run/scores.csv").read_text("utf-8")
+    with (folder / "data/tasks/kinds/hi/train.tsv").open("a", encoding="utf-8") as file:
+        file.write("पुराना नगर\tcity\n")
+    with no_training(), pytest.raises(AssertionError, match="FineTuning"):
+        run(*settings, until="evaluate")

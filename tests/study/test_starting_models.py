@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from tests.command import xlmindic
 from tests.hub.checkpoints import HINDI, bert
-from xlmindic.core.done import checksum
+from xlmindic.core.checksums import checksum
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path
 from xlmindic.store.folder import SeedFolder
@@ -167,6 +167,16 @@ def test_a_model_that_was_saved_without_its_pooler_opens_with_a_remedy_that_work
         "without the trained pooler"
         in xlmindic("study", "study.toml", "--out", "run", "--until", "pretrain").stderr
     )
+    with pytest.raises(XlmindicError, match=r"can no longer be made.*continued/0/model"):
+        xlmindic(
+            "study",
+            "study.toml",
+            "--out",
+            "run",
+            "--until",
+            "pretrain",
+            "--set=arms.continued.pretrain_seeds=2",
+        )
     shutil.rmtree(folder.model)
     assert "pooler" not in xlmindic("study", "study.toml", "--out", "run", "--until", "pretrain").stderr
     np.testing.assert_equal(load_file(str(path)), whole)

@@ -13,8 +13,9 @@ from xlmindic.core.files import as_path
 from xlmindic.tasks import finetune
 from xlmindic.tasks.evaluate import dev_score, evaluate, saved_scores
 from xlmindic.tasks.finetune import FineTuning, predict
+from xlmindic.tasks.kept import keep_tokenizer, load_finetuned
 from xlmindic.tasks.load import load_task
-from xlmindic.tasks.store import Evaluation, keep_tokenizer, load_finetuned
+from xlmindic.tasks.store import Evaluation
 
 MODEL = tiny_pretrained(layers=1, dropout=0.05)
 
@@ -118,7 +119,7 @@ def test_other_settings_data_or_weights_never_reuse_a_seed(sweep, monkeypatch):
         raise InterruptedError
 
     monkeypatch.setattr(FineTuning, "run", refuse)
-    fewer = task.splits | {"hi": task.splits["hi"] | {"test": task.splits["hi"]["test"][1:]}}
+    fewer = task.splits | {"hi": task.splits["hi"] | {"dev": task.splits["hi"]["dev"][1:]}}
     for model, other in [
         (MODEL, changed(task, learning_rate=1e-3)),
         (MODEL, changed(task, protocol="per_language")),

@@ -137,4 +137,4 @@ def test_flores_is_read_from_a_data_folder(real_data):
 def test_a_users_own_task_of_such_a_name_keeps_its_settings(write_task):
     path = write_task(dict.fromkeys(["hi/train.conll", "hi/test.conll"], "राम\tB-PER\nआया\tO\n"))
     own, other = (load_task(name, TaskConfig(path=path), None, None) for name in ("naamapadam", "mine"))
-    assert own.identity == other.identity
+    assert (own.config, own.kind, own.data) == (other.config, other.kind, other.data)

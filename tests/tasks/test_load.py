@@ -58,8 +58,8 @@ def test_overlap_counts_normalised_text_that_the_fit_has_met(load):
 
 def test_identity_follows_the_examples_and_not_the_file(load):
     resaved = {name: "\ufeff" + ROWS.replace(",", ";").replace("\n", "\r\n") for name in TWO}
-    assert load(resaved, seeds=20).identity == load(TWO).identity
-    assert load(TWO | {"Marathi/test.csv": ROWS + "more,a"}).identity != load(TWO).identity
+    assert load(resaved, seeds=20).data == load(TWO).data
+    assert load(TWO | {"Marathi/test.csv": ROWS + "more,a"}).data != load(TWO).data
 
 
 def test_what_is_left_out_or_never_trained_is_noted(load):
@@ -137,9 +137,9 @@ def test_a_hub_data_set_is_read_by_its_own_label_names_and_then_from_the_cache(t
     task = load_task("wiki-ner", TaskConfig(dataset="glue"), None, None)
     assert list(task.splits) == ["hi"]
     assert task.splits["hi"]["dev"][0].labels == ("B-PER", "O")
-    assert load_task("wiki-ner", TaskConfig(path="glue"), None, None).identity == task.identity
+    assert load_task("wiki-ner", TaskConfig(path="glue"), None, None).data == task.data
     (tmp_path / "glue").rename(tmp_path / "gone")
-    assert load_task("wiki-ner", TaskConfig(dataset="glue"), None, None).identity == task.identity
+    assert load_task("wiki-ner", TaskConfig(dataset="glue"), None, None).data == task.data
 
 
 def test_the_real_files_keep_every_row(real_data):

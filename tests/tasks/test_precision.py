@@ -58,10 +58,13 @@ def test_seeds_that_record_no_precision_are_found_and_not_redone(toy_task, tmp_p
     task = toy_task()
     evaluate(MODEL, task, tmp_path, "arm")
     saved = Evaluation.latest(tmp_path)
-    for record in (saved.record, saved.result("all", 0)):
-        content = record.read()
-        del content["precision"]
-        record.write(**content)
+    settings, result = saved.record.read(), saved.result("all", 0).read()
+    del result["precision"]
+    saved.result("all", 0).write(**result)
+    first = {key: settings[key] for key in ("model", "pretrain_seed", "config", "fits", "notes")}
+    first["task"] = {key: settings[key] for key in ("kind", "protocol", "train_languages", "method")}
+    first["task"]["data"] = task.data
+    saved.record.write(**first, recipe=saved.recipe, version=1)
     saved.folder.rename(as_path(tmp_path) / "0101bb8a06a32c93")  # the name that the first release gave it
 
     assert precisions(evaluate(MODEL, task, tmp_path, "arm")) == [""]

@@ -10,8 +10,9 @@ from xlmindic.stats.comparison import compare
 from xlmindic.stats.scores import Score
 from xlmindic.tasks import evaluate as evaluation
 from xlmindic.tasks.evaluate import dev_score, evaluate, saved_scores
+from xlmindic.tasks.kept import load_finetuned
 from xlmindic.tasks.search import Search
-from xlmindic.tasks.store import Evaluation, latest_search, load_finetuned
+from xlmindic.tasks.store import Evaluation, latest_search
 
 MODEL = tiny_pretrained(layers=1)
 
@@ -52,7 +53,7 @@ def test_lists_are_checked_value_by_value():
     many = list(range(1, 40))
     for table, message in [
         ({"epochs": []}, "empty list"),
-        ({"learning_rate": [1e-3, -1]}, r"learning_rate\[1\]: -1.0 is out of range"),
+        ({"learning_rate": [1e-3, -1]}, r"learning_rate\[1\]: -1 is out of range"),
         ({"epochs": many, "batch_size": many}, "1,521 settings"),
         ({"keep_model": "all"}, "not a choice"),
     ]:

@@ -8,11 +8,12 @@ import typer
 
 from xlmindic.cli.study import Distributed, Host, OnlyArm, Overrides, StudyFile, option
 from xlmindic.config.schema import apply_overrides, read_toml
-from xlmindic.config.study import build_study
+from xlmindic.config.study import study_name
 from xlmindic.config.training import Precision
 from xlmindic.core.errors import XlmindicError
 from xlmindic.report.terminal import print_table
 from xlmindic.store.folder import RunFolder
+from xlmindic.study.request import Request
 
 if TYPE_CHECKING:
     from xlmindic.ops.doctor import Diagnosis
@@ -38,13 +39,15 @@ def plan(
     """Compile the real training step for a TPU or GPU that is not there, and say what the run will need."""
     if tpu and gpu:
         raise XlmindicError("--tpu and --gpu each name the machine to plan for. Keep one.")
-    study = build_study(apply_overrides(read_toml(file), overrides or ()), file)
+    table = apply_overrides(read_toml(file), overrides or ())
+    run = RunFolder(out or f"runs/{study_name(table, file)}")
+    study = Request(table, file).study(run.defaults)
 
     from xlmindic.ops.plan import plan_study, summary
     from xlmindic.pretrain.absent_devices import absent_gpu, absent_tpu
 
     target = absent_gpu(gpu) if gpu else absent_tpu(tpu or "v3-8")
-    plans = plan_study(study, target, RunFolder(out or f"runs/{study.name}"), arm, utilisation)
+    plans = plan_study(study, target, run, arm, utilisation)
     if as_json:
         print(json.dumps(summary(plans)))
         return

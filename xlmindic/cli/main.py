@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from xlmindic import __version__
-from xlmindic.cli import hardware, measure, runs, study, transliterate
+from xlmindic.cli import hardware, launch, measure, runs, study, transliterate
 from xlmindic.core.errors import explain, is_expected, is_permanent
 
 app = typer.Typer(
@@ -40,6 +40,7 @@ for command in (
     study.export,
 ):
     app.command()(command)
+app.add_typer(launch.app, name="launch")
 
 
 def _print_version(asked: bool) -> None:

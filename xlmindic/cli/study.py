@@ -9,7 +9,8 @@ from typer.core import TyperCommand
 from xlmindic import api
 from xlmindic.core.errors import Stopped, XlmindicError
 from xlmindic.core.machine import keep_freed_memory
-from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.folder import RunFolder
+from xlmindic.study.milestone import Milestone
 
 
 def option(metavar: str, help: str, *names: str, **more: Any) -> Any:
@@ -59,7 +60,9 @@ def study(
     ] = None,
     out: Out = None,
     overrides: Overrides = None,
-    until: Annotated[Stage, typer.Option(case_sensitive=False, help="The last stage to run.")] = Stage.report,
+    until: Annotated[
+        Milestone, typer.Option(case_sensitive=False, help="The last stage to run.")
+    ] = Milestone.report,
     arm: OnlyArm = None,
     overwrite: Overwrite = False,
     profile: Profile = False,
@@ -99,7 +102,7 @@ def study(
 
 def job(run: str, name: str) -> None:
     """What `study --slurm` has each job run."""
-    from xlmindic.launch.job import JobRecord
+    from xlmindic.launch.job_records import JobRecord
     from xlmindic.launch.slurm import do_submitted_job
 
     keep_freed_memory()
@@ -121,7 +124,7 @@ def pretrain(
     seed: OnlySeed = None,
 ) -> None:
     """Pretrain one arm: short for `study --until pretrain --arm ARM`."""
-    study(file, out, overrides, Stage.pretrain, arm, overwrite, profile, distributed, host, seed)
+    study(file, out, overrides, Milestone.pretrain, arm, overwrite, profile, distributed, host, seed)
 
 
 def export(

@@ -32,10 +32,6 @@ class Source:
     languages: Many[LanguageCode] = ()  # by default, all of the study's
     max_mb: Positive | None = None  # for each language
 
-    ALWAYS_IDENTIFYING = (
-        "path", "hub", "subset", "split", "revision", "format", "field", "languages", "max_mb",
-    )  # fmt: skip
-
     def __post_init__(self) -> None:
         if bool(self.path) == bool(self.hub):
             raise Invalid("give either 'path' (files) or 'hub' (a data set's id).")
@@ -54,11 +50,6 @@ class CorpusConfig:
     max_characters: Count | None = None
     exclude: Many[str] = ()  # evaluation files
     max_bad_records: Fraction = 0.01
-
-    ALWAYS_IDENTIFYING = (
-        "sources", "max_mb", "held_out", "filter_script", "filter_duplicates", "min_characters",
-        "max_characters", "exclude", "max_bad_records",
-    )  # fmt: skip
 
     def __post_init__(self) -> None:
         if self.max_characters and self.max_characters < self.min_characters:

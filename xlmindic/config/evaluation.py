@@ -83,16 +83,6 @@ class TaskConfig:
     pooling: Searchable[Annotated[Pooling, ANY_CASE]] = None  # the family's by default
     precision: Annotated[Precision, ANY_CASE] = "auto"
 
-    ALWAYS_IDENTIFYING = (
-        "preset", "kind", "protocol", "train_languages", "batch_size", "learning_rate", "weight_decay",
-        "classifier_dropout", "label_smoothing", "warmup_ratio", "epochs", "steps", "max_length",
-    )  # fmt: skip
-    # These show in the data, or change no seed's score. An evaluation adds the precision, once resolved.
-    NEVER_IDENTIFYING = (
-        "seeds", "keep_model", "path", "dataset", "languages", "text_column", "label_column",
-        "skip_bad_rows", "class_numbers", "precision", "floors", "pair_column", "target_language",
-    )  # fmt: skip
-
     @property
     def grid(self) -> dict[str, tuple[Any, ...]]:
         """The keys that are searched, with their values."""

@@ -94,6 +94,26 @@ def _validator(kind: Any) -> pydantic.TypeAdapter:
     return pydantic.TypeAdapter(list[kind], config=pydantic.ConfigDict(extra="forbid"))
 
 
+def default_values(kind: Any) -> dict[str, Any]:
+    """Of a dataclass's keys, but for those that must be given or are tables of their own."""
+    values = {
+        field.name: field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        for field in dataclasses.fields(kind)
+    }
+    return {
+        key: value
+        for key, value in values.items()
+        if value is not dataclasses.MISSING and not dataclasses.is_dataclass(value)
+    }
+
+
+def with_defaults(settings: T, defaults: Mapping[str, Any]) -> T:
+    """The dataclass `settings`, with these values for the keys that it leaves open."""
+    left_open = {key: value for key, value in defaults.items() if getattr(settings, key) is None}
+    frozen = {key: tuple(value) if isinstance(value, list) else value for key, value in left_open.items()}
+    return dataclasses.replace(settings, **frozen)  # type: ignore[type-var]
+
+
 def tables_in(hint: Any) -> Iterator[Any]:
     """The dataclasses that a type is or holds."""
     if dataclasses.is_dataclass(hint):
@@ -118,7 +138,7 @@ def _worded(error: Any, kind: Any, table: Any, key: str) -> str:
         choices = context["expected"].split("'")[1::2]
         return f"{key}: {value!r} is not a choice. {suggest(str(value), choices)}"
     for bound in _BOUNDS.keys() & context.keys():
-        return f"{key}: {value} is out of range. It must be {_BOUNDS[bound]} {context[bound]:,}."
+        return f"{key}: {value} is out of range. It must be {_BOUNDS[bound]} {context[bound]:,.15g}."
     message = context.get("error", error["msg"])
     return f"{key}: {message}" if key else str(message)
 

@@ -4,14 +4,15 @@ import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator
 
-from xlmindic.config.corpus import CorpusConfig, TokenizerConfig
+from xlmindic.config.corpus import CorpusConfig, Source, TokenizerConfig
 from xlmindic.config.evaluation import Floor, GeometryConfig, TaskConfig
-from xlmindic.config.schema import ANY_CASE, Invalid, LanguageCode, Many, between, build
+from xlmindic.config.schema import ANY_CASE, Invalid, LanguageCode, Many, between, build, default_values
 from xlmindic.config.training import ModelConfig, PretrainConfig, SignalConfig, transliterating
+from xlmindic.core.defaults import Defaults
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import as_path
 
@@ -41,7 +42,7 @@ class Arm:
     pretrain: PretrainConfig = field(default_factory=PretrainConfig)
     signal: SignalConfig | None = None
     tasks: dict[FolderName, TaskConfig] = field(default_factory=dict)
-    floors: Many[Annotated[Floor, ANY_CASE]] | None = None  # both by default
+    floors: Many[Annotated[Floor, ANY_CASE]] = ("ngrams", "untrained")
     geometry: GeometryConfig | None = None
 
     def __post_init__(self) -> None:
@@ -70,6 +71,10 @@ class Arm:
             self.pretrain.steps or is_named or (self.data and (as_path(self.data) / "corpus").exists())
         )
 
+    def floors_of(self, task: str) -> list[str]:
+        own = self.tasks[task].floors
+        return [floor for floor in get_args(Floor) if floor in (self.floors if own is None else own)]
+
     def _check_signal(self, signal: SignalConfig) -> None:
         if transliterating(self.scheme):
             raise Invalid("an arm with 'signal' reads the original scripts. Remove 'scheme' from it.")
@@ -80,6 +85,9 @@ class Arm:
 
 
 _DEFAULT_ARMS = {"multiscript": {}, "uniscript": {"scheme": "iso15919"}}
+_TABLES = {"arm": Arm, "corpus": CorpusConfig, "sources": Source, "tokenizer": TokenizerConfig}
+_TABLES |= {"model": ModelConfig, "pretrain": PretrainConfig, "signal": SignalConfig}
+_TABLES |= {"tasks": TaskConfig, "geometry": GeometryConfig}
 _STUDY_KEYS = ("name", "note", "baseline", "language_groups", "arms", "sizes")
 
 
@@ -120,23 +128,30 @@ class Study:
         return [each for each, count in counts.items() if (seed or 0) < count]
 
 
-def build_study(table: Mapping[str, Any], source: str) -> Study:
-    """`source` names the file in messages, and the study unless it names itself."""
+def build_study(table: Mapping[str, Any], source: str, defaults: Defaults | None = None) -> Study:
+    """`source` names the file in messages, and the study unless it names itself.
+
+    A key that the table leaves out takes its value in `defaults`, which are a run's, or else today's.
+    """
     try:
-        return _build(dict(table), source)
+        return _build(dict(table), source, defaults or Defaults())
     except XlmindicError as error:
         raise XlmindicError(f"{source}: {error}") from None
 
 
-def _build(table: dict[str, Any], source: str) -> Study:
+def study_name(table: Mapping[str, Any], source: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", as_path(source).stem).strip("-")[:64]
+    return str(table.get("name", stem or "study"))
+
+
+def _build(table: dict[str, Any], source: str, defaults: Defaults) -> Study:
     known = [*_STUDY_KEYS, *Arm.__dataclass_fields__]
     if unknown := [key for key in table if key not in known]:
         raise XlmindicError(f"unknown key '{unknown[0]}'. {suggest(unknown[0], known)}")
     own = {key: table.pop(key) for key in _STUDY_KEYS if key in table}
-    overrides = _named_tables("arms", own.pop("arms", _DEFAULT_ARMS), "uniscript")
+    overrides = _named_tables("arms", own.pop("arms", defaults.get("arms", _DEFAULT_ARMS)), "uniscript")
     sweep = _named_tables("sizes", own.pop("sizes"), "small") if "sizes" in own else {}
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", as_path(source).stem).strip("-")[:64]
-    heading = build(_Heading, {"name": stem or "study"} | own)
+    heading = build(_Heading, {"name": study_name(own, source)} | own)
     baseline = heading.baseline or next(iter(overrides))
     if baseline not in overrides:
         raise XlmindicError(f"baseline: there is no arm '{baseline}'. {suggest(baseline, overrides)}")
@@ -147,7 +162,7 @@ def _build(table: dict[str, Any], source: str) -> Study:
         for size in sizes
         for name, arm in sizes[size].arms.items()
     } or {name: {f"arms.{name}": changes} for name, changes in overrides.items()}
-    arms = {name: _build_arm(table, changes) for name, changes in layers.items()}
+    arms = {name: _build_arm(table, changes, defaults) for name, changes in layers.items()}
     _check_groups(heading.language_groups, arms)
     baseline = next(iter(sizes.values())).baseline if sizes else baseline
     return Study(heading.name, heading.note, baseline, arms, heading.language_groups, sizes)
@@ -181,15 +196,33 @@ def _check_groups(groups: dict[str, tuple[str, ...]], arms: dict[str, Arm]) -> N
             raise XlmindicError(f"language_groups.{name}: the study has no language {unknown[0]}. Remove it.")
 
 
-def _build_arm(shared: dict[str, Any], layers: dict[str, Any]) -> Arm:
+def _build_arm(shared: dict[str, Any], layers: dict[str, Any], defaults: Defaults) -> Arm:
     """`layers` go over the shared keys in order, and are named as in the file."""
     tables = dict(zip(["", *layers], itertools.accumulate([shared, *layers.values()], _merged), strict=True))
+    tables = {key: _filled(table, defaults) for key, table in tables.items()}
     try:
         return build(Arm, tables[list(layers)[-1]])
     except XlmindicError as error:
         # The mistake belongs to the first table that gives this very message.
         culprit = next(key for key, table in tables.items() if _complaint(table) == str(error))
     return build(Arm, tables[culprit], culprit)
+
+
+def _filled(arm: dict[str, Any], defaults: Defaults) -> dict[str, Any]:
+    """With a value for every key. What is not a table where one belongs is left for `build` to name."""
+    recorded = {name: defaults.table(name, default_values(kind)) for name, kind in _TABLES.items()}
+    arm = _merged(recorded["arm"], arm)
+    for name in ("corpus", "tokenizer", "model", "pretrain"):
+        arm[name] = _merged(recorded[name], arm.get(name, {}))
+    for name in ("signal", "geometry"):
+        arm[name] = _merged(recorded[name], arm[name])
+    if isinstance(arm["tasks"], dict):
+        arm["tasks"] = {name: _merged(recorded["tasks"], task) for name, task in arm["tasks"].items()}
+    if isinstance(arm["corpus"], dict):
+        sources = arm["corpus"]["sources"]
+        listed = sources if isinstance(sources, list) else [sources]
+        arm["corpus"]["sources"] = [_merged(recorded["sources"], source) for source in listed]
+    return arm
 
 
 def _complaint(table: dict[str, Any]) -> str | None:

@@ -28,6 +28,14 @@ Theta = Annotated[float, between(1, 10**11)]
 OpenFraction = Annotated[float, between(0, 1, exclusive=True)]
 
 
+def default_heads(hidden_size: int) -> int:
+    return max(hidden_size // 64, 1)
+
+
+def default_warmup(steps: int) -> int:
+    return min(steps // 10, 5000)
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     family: Annotated[Literal["albert", "rembert", "modernbert"], ANY_CASE] = "albert"
@@ -58,14 +66,9 @@ class ModelConfig:
             raise Invalid('\'attention\' is empty. Give a pattern, such as ["global", "local"].')
         if self.transmi and not self.start_from:
             raise Invalid("'transmi' adapts a trained encoder. Name one in 'start_from'.")
-        if self.hidden_size % self.head_count:
-            raise Invalid(
-                f"{self.head_count} heads do not divide hidden_size = {self.hidden_size}. Set 'heads'."
-            )
-
-    @property
-    def head_count(self) -> int:
-        return self.heads or max(self.hidden_size // 64, 1)
+        heads = self.heads or default_heads(self.hidden_size)
+        if self.hidden_size % heads:
+            raise Invalid(f"{heads} heads do not divide hidden_size = {self.hidden_size}. Set 'heads'.")
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ class PretrainConfig:
     evaluate_every: Count = 5000
     held_out_sequences: Count = 256  # at most, for each language
 
-    NEVER_IDENTIFYING = (
+    CHANGE_NO_RESULT = (
         "fsdp", "microbatches", "remat", "checkpoint_every", "keep_checkpoints", "keep_every", "log_every",
         "evaluate_every", "held_out_sequences",
     )  # fmt: skip
@@ -130,7 +133,7 @@ class PretrainConfig:
 
     @property
     def warmup(self) -> int:
-        return min(self.steps // 10, 5000) if self.warmup_steps is None else self.warmup_steps
+        return default_warmup(self.steps) if self.warmup_steps is None else self.warmup_steps
 
     @property
     def steady_until(self) -> int:

@@ -4,92 +4,24 @@ A piece of work ends by writing a record, which holds a fingerprint of its input
 named by one. So a killed job leaves nothing that looks finished, and other inputs never find it done.
 
 A record holds a checksum of itself, and of the files that it vouches for. Damaged work is not done, with a
-warning, and so is done again. Work that is dear to do again is refused instead.
+warning, and so is done again. Work that is costly to do again is refused instead.
 """
 
-import dataclasses
-import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-import xxhash
 from upath import UPath
 
-from xlmindic.core import progress
+from xlmindic.core import migrations, progress
+from xlmindic.core.checksums import checksum, file_checksum, verified_json, with_checksum
 from xlmindic.core.errors import Damaged, XlmindicError
 from xlmindic.core.files import PARTIAL, as_json, is_file, write_bytes, write_text
 
-_OWN_CHECKSUM = "xxh3:"
 _STATED_VERSION = re.compile(rb'^ "version": (\d{1,9}),?$', re.MULTILINE)
 _warned_of: set[str] = set()
-
-
-def identity(value: Any) -> Any:
-    """`value` as JSON, with what a fingerprint depends on.
-
-    A dataclass's field is left out while it has its default, so a new field orphans nothing that is stored.
-    Its class may list fields that count even then in ALWAYS_IDENTIFYING, which released fingerprints have
-    fixed for good, and fields that never count in NEVER_IDENTIFYING.
-    """
-    return json.loads(json.dumps(value, default=_identifying_fields))
-
-
-def _identifying_fields(settings: Any) -> dict[str, Any]:
-    always, never = (getattr(settings, name, ()) for name in ("ALWAYS_IDENTIFYING", "NEVER_IDENTIFYING"))
-    return {
-        field.name: value
-        for field in dataclasses.fields(settings)
-        if field.name not in never
-        and ((value := getattr(settings, field.name)) != _default(field) or field.name in always)
-    }
-
-
-def _default(field: dataclasses.Field) -> Any:
-    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-
-
-def fingerprint(value: Any) -> str:
-    """A short, stable name for JSON-like data and dataclasses."""
-    return hashlib.sha256(json.dumps(identity(value), sort_keys=True).encode()).hexdigest()[:16]
-
-
-def checksum(content: Any) -> str:
-    """Of bytes, or of a contiguous array."""
-    return xxhash.xxh3_128_hexdigest(content)
-
-
-def file_checksum(path: UPath) -> str:
-    """The `checksum` of its bytes, read a block at a time."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[call-overload]
-
-
-def with_checksum(values: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON that shows damage. The checksum is of the values, so other spacing or line ends do not count."""
-    return {"checksum": _OWN_CHECKSUM + checksum(json.dumps(values).encode()), **values}
-
-
-def verified_json(content: bytes) -> Any:
-    """Undoes `with_checksum`, and raises ValueError on damage. Earlier releases wrote no checksum."""
-    try:
-        values = json.loads(content)
-        if not isinstance(values, dict):
-            return values
-        # Either the key or the value marks a checksum, so that one flipped bit cannot hide it.
-        if "checksum" in values or any(map(_is_own_checksum, values.values())):
-            stated = values.pop("checksum", None)
-            if stated != with_checksum(values)["checksum"]:
-                raise ValueError("its checksum differs")
-        return values
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-
-
-def _is_own_checksum(value: Any) -> bool:
-    return isinstance(value, str) and re.fullmatch(_OWN_CHECKSUM + "[0-9a-f]{32}", value) is not None
 
 
 @dataclass(frozen=True)
@@ -101,10 +33,13 @@ class Record:
 
     path: UPath
     kind: str
-    version: int = 1
     remedy: str = "Restore it from a copy, or run the command that made it again."
     raise_if_corrupt: bool = False  # whether damage is refused, and not taken for work that is still to do
     home: UPath | None = None
+
+    @property
+    def version(self) -> int:
+        return migrations.version_of(self.kind)
 
     def file(self, name: str) -> UPath:
         return (self.home or self.path.parent) / name
@@ -158,6 +93,9 @@ class Record:
         write_text(self.path, json.dumps(with_checksum(record), indent=1, ensure_ascii=False) + "\n")
         _warned_of.discard(str(self.path))
 
+    def update(self, **changes: Any) -> None:
+        self.write(**{key: value for key, value in self.read().items() if key != "version"} | changes)
+
     def write_with(self, files: Mapping[str, bytes], /, **content: Any) -> None:
         """Writes the files, and then itself, to vouch for them."""
         self.undo()
@@ -176,7 +114,7 @@ class Record:
         return found
 
     def read_file(self, name: str) -> bytes:
-        """A file that it vouches for. One that an earlier release wrote is taken on trust."""
+        """A file of its own, verified if it has its checksum."""
         path, expected = self.file(name), self._load().get("checksums", {}).get(name)
         try:
             content = path.read_bytes()
@@ -187,7 +125,7 @@ class Record:
         return content
 
     def read(self) -> dict[str, Any]:
-        """Its content and its `version`. One from a later release is refused."""
+        """Its content, in today's form, and its `version`. One from a later release is refused."""
         path, kind, record = self.path, self.kind, self._load()
         if record.pop("format", None) != f"xlmindic.{kind}":
             raise XlmindicError(f"{path} does not describe an xlmindic {kind}. Check the path.")
@@ -198,7 +136,7 @@ class Record:
                 f"{path} has format version {record['version']}, and this release reads up to "
                 f"{self.version}. Upgrade xlmindic."
             )
-        return record
+        return migrations.upgrade(kind, record)
 
     def _load(self) -> dict[str, Any]:
         try:
@@ -217,3 +155,27 @@ class Record:
                 ) from None
             raise Damaged(self.path, self.remedy) from None
         return record if isinstance(record, dict) else {}
+
+
+class Reader:
+    """Tells what is done from the files themselves. `status` has one that goes by a listing."""
+
+    def read(self, record: Record) -> dict[str, Any]:
+        """Empty if it is absent or damaged."""
+        return record.read() if record.is_done() else {}
+
+    def is_done(self, record: Record, **inputs: Any) -> bool:
+        return record.is_done(**inputs)
+
+    def is_whole(self, record: Record, *names: str, **inputs: Any) -> bool:
+        return record.is_whole(*names, **inputs)
+
+    def has(self, path: UPath) -> bool:
+        return is_file(path)
+
+    def folders_with(self, home: UPath, name: str) -> list[UPath]:
+        """Those directly in `home` that hold a file of this name."""
+        return sorted((path.parent for path in home.glob(f"*/{name}")), key=str)
+
+
+FILES = Reader()

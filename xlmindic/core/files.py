@@ -138,4 +138,8 @@ def decompressed(stored: Any, suffix: str | None) -> Any:
 
 def as_json(value: Any) -> Any:
     """`value` as JSON would give it back: dataclasses become dicts, and tuples lists."""
-    return json.loads(json.dumps(value, default=dataclasses.asdict))
+    return json.loads(json.dumps(value, default=_fields))
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

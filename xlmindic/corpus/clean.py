@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,7 +20,6 @@ from xlmindic.core.files import AnyPath, as_path
 from xlmindic.corpus.filters import RUN_LENGTH, Filters, Overlap, read_passages
 from xlmindic.corpus.inputs import CorpusInputs, changed, find_inputs, refuse_changes, unread_files
 from xlmindic.corpus.language import (
-    CORPUS_VERSION,
     CleanLanguage,
     LanguageCleaner,
     LanguageFiles,
@@ -57,21 +56,21 @@ class CleanCorpus:
 
     folder: UPath
     counts: dict[str, CleanLanguage]
-    checksums: dict[str, list[str | None]] = field(default_factory=dict)  # of each part
+    checksums: dict[str, list[str | None]]  # of each part, where it is known
     origin: Origin | None = field(default=None, compare=False)
     normaliser: int = NORMALISER_VERSION
 
     @staticmethod
     def record(folder: AnyPath) -> Record:
         remedy = "Run the study again: it is made again from the corpus's sources."
-        return Record(as_path(folder) / "manifest.json", "clean_corpus", CORPUS_VERSION, remedy=remedy)
+        return Record(as_path(folder) / "manifest.json", "clean_corpus", remedy=remedy)
 
     @classmethod
     def open(cls, folder: AnyPath, origin: Origin | None = None) -> "CleanCorpus":
         manifest = cls.record(folder).read()
         counts = {code: CleanLanguage(**record) for code, record in manifest["languages"].items()}
-        checksums = manifest.get("part_checksums", {})
-        return cls(as_path(folder), counts, checksums, origin, _normaliser_of(manifest["inputs"]))
+        normaliser = _normaliser_of(manifest["inputs"])
+        return cls(as_path(folder), counts, manifest["part_checksums"], origin, normaliser)
 
     @property
     def languages(self) -> list[str]:
@@ -105,11 +104,8 @@ class CleanCorpus:
         """Reads every part, and mends none."""
         return not any(map(self._damaged_parts, self.counts))
 
-    def _checksum(self, language: str, number: int) -> str | None:
-        return self.checksums[language][number] if self.checksums else None
-
     def _part(self, language: str, number: int) -> tuple[np.ndarray, bytes]:
-        return read_part(part_path(self.folder / language, number), self._checksum(language, number))
+        return read_part(part_path(self.folder / language, number), self.checksums[language][number])
 
     def _damaged_parts(self, language: str) -> dict[int, tuple[int, str | None]]:
         damaged = {}
@@ -117,7 +113,7 @@ class CleanCorpus:
             try:
                 self._part(language, number)
             except Damaged:
-                damaged[number] = characters, self._checksum(language, number)
+                damaged[number] = characters, self.checksums[language][number]
             progress.pulse()
         return damaged
 
@@ -146,30 +142,15 @@ class CleanCorpus:
 
 
 def check_sources(
-    config: CorpusConfig,
-    languages: Sequence[str],
-    data: str | None,
-    is_in_use: Callable[[dict[str, Any]], bool] = lambda _: False,
-    normaliser: int = NORMALISER_VERSION,
+    config: CorpusConfig, languages: Sequence[str], data: str | None, normaliser: int = NORMALISER_VERSION
 ) -> dict[str, Any]:
-    """Raise on a missing input. The result changes whenever the cleaned corpus could.
-
-    `is_in_use` says whether the run folder already has the corpus of such a result.
-    """
+    """Raises on a missing input. The result changes whenever the cleaned corpus could."""
     inputs = replace(find_inputs(config, languages, data), normaliser=normaliser)
     if unread := unread_files(inputs, data):
         progress.warn(
             f"no language of the study reads {unread}. To use such a file, begin its name with its language, "
             "as in hi.news.txt."
         )
-    misread = inputs.misread_by_name()
-    if misread and not is_in_use(inputs.identity) and is_in_use(earlier := inputs.by_name().identity):
-        progress.warn(
-            f"this run folder keeps the corpus that an earlier release made, which misread {misread[0]}: it "
-            "took Leipzig's ids and WikiExtractor's markup for text, and went by file names alone. To read "
-            "it rightly, use another --out."
-        )
-        return earlier
     return inputs.identity
 
 
@@ -227,9 +208,8 @@ def filter_slice(code: str, own: Slice, inputs: CorpusInputs, folder: UPath) -> 
 
 def _as_found(inputs: CorpusInputs, found: dict[str, Any]) -> CorpusInputs:
     inputs = replace(inputs, normaliser=_normaliser_of(found))
-    for reading in (inputs, inputs.by_name()):
-        if reading.identity == found:
-            return reading
+    if inputs.identity == found:
+        return inputs
     code = next(code for code in found if found[code] != inputs.identity.get(code))
     raise changed(f"The text of {code} ({inputs.feeds[code][0].files[0]}), or corpus.exclude,")
 

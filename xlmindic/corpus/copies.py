@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from xlmindic.core import progress
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import cache_folder, local_path
 from xlmindic.core.machine import memory_bytes

@@ -14,7 +14,8 @@ import zstandard
 from upath import UPath
 
 from xlmindic.core import progress
-from xlmindic.core.done import Record, checksum, fingerprint
+from xlmindic.core.checksums import checksum, fingerprint
+from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged, XlmindicError
 from xlmindic.core.files import AnyPath, as_path, atomic_write, write_bytes
 from xlmindic.corpus.blocks import BlockWriter
@@ -126,12 +127,12 @@ def _remake(corpus: TokenCorpus, clean: CleanCorpus, tokenizer: Tokenizer, name:
 
 
 def _remove_leftovers(folder: UPath, records: dict[str, Any]) -> None:
-    """Receipts (once named .done), empty shards, and what a killed run or other inputs left."""
+    """Receipts, empty shards, and what a killed run or other inputs left."""
     listed = {(code, shard["name"]) for code in records for split in SPLITS for shard in records[code][split]}
     paths = [
         path.path
         for path in folder.glob("*/*")
-        if path.suffix in (*SHARD_SUFFIXES, ".receipt", ".done", ".partial")
+        if path.suffix in (*SHARD_SUFFIXES, ".receipt", ".partial")
         and (path.parent.name, path.stem) not in listed
     ]
     if paths:
@@ -187,8 +188,7 @@ class _Encoder:
         return Record(self.folder / group.language / f"{self.name(group, 'both')}.receipt", "shard_receipt")
 
     def is_encoded(self, group: _Group) -> bool:
-        """What an earlier release began is encoded again, for its checksums."""
-        return self.receipt(group).is_done() and "sums" in self.receipt(group).read()
+        return self.receipt(group).is_done()
 
     def __call__(self, group: _Group) -> _Group:
         with self.writing(group, SPLITS) as (train, held_out):

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xlmindic.config.corpus import CorpusConfig, Format, Source
-from xlmindic.core.done import fingerprint, identity
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
+from xlmindic.core.files import as_json
 from xlmindic.core.languages import Language, find_language
 from xlmindic.corpus import formats
 from xlmindic.corpus.documents import BadRecord, Chunk, Position, format_of, parse_documents, read_chunks
@@ -24,7 +25,6 @@ class Feed:
 
     source: Source
     files: list[SourceFile]
-    by_name: list[SourceFile]  # those that a reader would take which looked at names alone
     passed_over: list[SourceFile]
 
     @property
@@ -65,27 +65,13 @@ class CorpusInputs:
     def identity(self) -> dict[str, Any]:
         """For each language, all that its cleaned text depends on."""
         own = {"exclude": identify(self.excluded), "normaliser": self.normaliser}
-        settings = identity(self.config) | own
+        settings = as_json(self.config) | own
         del settings["max_bad_records"]  # it changes no output, so raising it lets a stopped run go on
         return {
             code: settings
             | {"max_mb": self.config.max_mb.get(code), "sources": [feed.identity() for feed in feeds]}
             for code, feeds in self.feeds.items()
         }
-
-    def misread_by_name(self) -> list[SourceFile]:
-        """The files whose names alone do not tell whether or how to read them."""
-        feeds = (feed for feeds in self.feeds.values() for feed in feeds if feed.files != feed.by_name)
-        files = (file for feed in feeds for file in set(feed.files) ^ set(feed.by_name))
-        return sorted(files, key=lambda file: (not file.recognised, file.path))
-
-    def by_name(self) -> "CorpusInputs":
-        """As the first release read them. A run folder that it made keeps that reading."""
-        feeds = {
-            code: [replace(feed, files=feed.by_name, passed_over=[]) for feed in feeds]
-            for code, feeds in self.feeds.items()
-        }
-        return replace(self, feeds=feeds)
 
 
 def _named(files: list[SourceFile]) -> str:
@@ -145,7 +131,6 @@ def _feeds(config: CorpusConfig, language: Language, data: str | None) -> list[F
 
 def find_feed(source: Source, language: Language, data: str | None) -> Feed:
     listed, folder = source_files(source, language, data), None if source.path else data
-    by_name = [file for file in listed if file.language or not folder]
     files = listed if source.format else list(_recognised(listed, source.field))
     if source.format in (None, "leipzig"):
         files = _without_leipzig_tables(files, source.format)
@@ -158,7 +143,7 @@ def find_feed(source: Source, language: Language, data: str | None) -> Feed:
             else XlmindicError(f"{listed[0]} is one of Leipzig's tables. Name the -sentences.txt instead.")
         )
     taken = {file.path for file in files}
-    return Feed(source, files, by_name, [file for file in listed if file.path not in taken])
+    return Feed(source, files, [file for file in listed if file.path not in taken])
 
 
 def _recognised(files: list[SourceFile], field: str) -> Iterator[SourceFile]:

@@ -13,7 +13,8 @@ import numpy as np
 from upath import UPath
 
 from xlmindic.core import progress
-from xlmindic.core.done import Record, fingerprint
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged, XlmindicError
 from xlmindic.core.languages import find_language
 from xlmindic.core.progress import Advance
@@ -26,7 +27,6 @@ from xlmindic.corpus.sources import identify, is_identified_whole
 from xlmindic.corpus.workers import Workers, batched
 
 PART_BYTES = 1 << 23
-CORPUS_VERSION = 2  # a part of version 1 has one zstd frame, which is all that its reader would take
 SECONDS_BETWEEN_SAVES = 3  # Cloud Storage takes one write a second to one name
 _BAD_RECORDS_FORGIVEN = 10
 MAX_HELD_OUT = 10_000
@@ -117,7 +117,7 @@ class LanguageFiles:
         self._language, self._config, self._folder = find_language(code), inputs.config, folder / code
         self._feeds, self._inputs = inputs.feeds[code], fingerprint(inputs.identity[code])
         self._limit = byte_limit(inputs.config.max_mb.get(code))
-        self._record = Record(self._folder / "state.json", "cleaning_state", CORPUS_VERSION)
+        self._record = Record(self._folder / "state.json", "cleaning_state")
         # The fingerprint of large files leaves out their middles, so only their stamps show an edit there.
         groups = [inputs.excluded, *(feed.files for feed in self._feeds)]
         large = [file for files in groups if not is_identified_whole(files) for file in files]
@@ -125,8 +125,8 @@ class LanguageFiles:
         self.slices = Slices(self._folder, fingerprint([self._inputs, self._stamps]))
 
     def is_clean(self) -> bool:
-        saved = self._record.read() if self._record.is_done(inputs=self._inputs) else {}
-        return bool(saved.get("result")) and saved.get("stamps", self._stamps) == self._stamps
+        is_current = self._record.is_done(inputs=self._inputs, stamps=self._stamps)
+        return is_current and bool(self._record.read()["result"])
 
     def filter_slice(self, own: Slice, workers: Workers, advance: Advance) -> None:
         feed = self._feeds[own.feed]
@@ -162,7 +162,7 @@ class LanguageCleaner(LanguageFiles):
     def _begin(self, saved: dict[str, Any]) -> None:
         self._states = [_FeedState(**state) for state in saved.get("feeds", [{}] * len(self._feeds))]
         self._parts: list[int] = saved.get("parts", [])
-        self.checksums: list[str | None] = saved.get("part_checksums", [None] * len(self._parts))
+        self.checksums: list[str | None] = saved.get("part_checksums", [])
         self._result = CleanLanguage(**saved["result"]) if saved.get("result") else None
         self._smallest, self._saved_at = Smallest(), -np.inf
 
@@ -314,7 +314,7 @@ class LanguageCleaner(LanguageFiles):
     def _saved_state(self) -> dict[str, Any]:
         if not self._record.is_done(inputs=self._inputs):
             return self._forget()
-        if (saved := self._record.read()).get("stamps", self._stamps) == self._stamps:
+        if (saved := self._record.read())["stamps"] == self._stamps:
             return saved
         progress.warn(
             f"the files of {self._language.name} may have changed, so it is cleaned from its start."

@@ -6,7 +6,7 @@ import numpy as np
 import zstandard
 from upath import UPath
 
-from xlmindic.core.done import checksum
+from xlmindic.core.checksums import checksum
 from xlmindic.core.errors import Damaged
 from xlmindic.core.files import write_bytes
 from xlmindic.corpus.filters import ROW, Verdict
@@ -30,7 +30,7 @@ def part_checksum(rows: np.ndarray, text: bytes) -> str:
 
 
 def read_rows(path: UPath, expected: str | None) -> np.ndarray:
-    """`expected` is the part's checksum. Earlier releases kept none."""
+    """`expected` is the part's checksum, if it has one."""
     try:
         with path.open("rb") as file:
             count = int.from_bytes(file.read(_COUNT_BYTES), "little")

@@ -15,7 +15,8 @@ import numpy as np
 from upath import UPath
 
 from xlmindic.core import progress
-from xlmindic.core.done import Record, checksum
+from xlmindic.core.checksums import checksum
+from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged
 from xlmindic.core.files import AnyPath, as_path, atomic_write, local_path
 from xlmindic.corpus.blocks import SUM, Blocks, count_blocks
@@ -40,7 +41,7 @@ class MappedShard(NamedTuple):
 
     tokens: np.ndarray
     ends: memoryview  # which is quicker to index than an array
-    blocks: tuple[Blocks, Blocks] | None  # earlier releases kept no checksums
+    blocks: tuple[Blocks, Blocks] | None  # None for a shard that has no checksums
 
     def verify(self, start: int, stop: int, first_document: int, after_documents: int) -> None:
         if self.blocks:
@@ -104,7 +105,7 @@ class TokenCorpus:
         self.folder, self.manifest = folder, manifest
         self.languages: list[str] = list(manifest["languages"])
         self.vocab_size: int = manifest["vocab_size"]
-        self.checksums: dict[str, str] = manifest.get("checksums", {})  # of the sums and the unigrams
+        self.checksums: dict[str, str] = manifest["checksums"]  # of the sums and the unigrams
         self.copy: Path | None = None  # of a remote folder, on this machine. It may lack files
         self.remake: Callable[[str], None] | None = None  # writes the named file again, and its shard
         self.mapped = functools.lru_cache(_MOST_MAPPED)(Shard.map)

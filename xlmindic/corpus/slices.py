@@ -13,7 +13,8 @@ import numpy as np
 from upath import UPath
 
 from xlmindic.core import progress
-from xlmindic.core.done import Record, checksum
+from xlmindic.core.checksums import checksum
+from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged
 from xlmindic.core.files import atomic_write
 from xlmindic.corpus.documents import BadRecord, Position, chunk_offsets, format_of

@@ -33,8 +33,6 @@ class Parallel:
     sentences: dict[str, list[str]]  # by the shortest code; item i of every language is the same sentence
     dropped: int = 0  # rows left out because a language had no text
 
-    ALWAYS_IDENTIFYING = ("dropped",)
-
 
 def read_parallel(
     source: AnyPath,

@@ -13,7 +13,7 @@ from upath import UPath
 
 from xlmindic import metrics
 from xlmindic.config.evaluation import GeometryConfig
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import cache_folder
 from xlmindic.core.machine import memory_bytes

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from upath import UPath
 
-from xlmindic.core import progress
-from xlmindic.core.done import Record, file_checksum
+from xlmindic.core.checksums import file_checksum
+from xlmindic.core.done import Record
+from xlmindic.core.errors import Damaged
 from xlmindic.core.files import AnyPath, as_path, atomic_write
 from xlmindic.geometry.shifts import read_shifts, write_array
 from xlmindic.metrics import interval
@@ -95,17 +95,19 @@ class Geometry:
         """Ask `is_saved` first, which verifies the files."""
         folder = as_path(folder)
         record = saved_in(folder).read()
-        del record["version"]
-        record.pop("checksums", None)
-        with (folder / _MEASURES).open("rb") as file, np.load(file) as arrays:
-            record["measures"] = {
-                name: Measure(
-                    arrays[f"{name}.value"],
-                    arrays[f"{name}.chance"],
-                    read_shifts(arrays.zip, f"{name}.shifts"),
-                )
-                for name in record["measures"]
-            }
+        del record["version"], record["checksums"]
+        try:
+            with (folder / _MEASURES).open("rb") as file, np.load(file) as arrays:
+                record["measures"] = {
+                    name: Measure(
+                        arrays[f"{name}.value"],
+                        arrays[f"{name}.chance"],
+                        read_shifts(arrays.zip, f"{name}.shifts"),
+                    )
+                    for name in record["measures"]
+                }
+        except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError, RuntimeError):
+            raise Damaged(folder / _MEASURES, f"Delete {folder}, and the model is measured again.") from None
         record["readings"] = {code: Reading(**values) for code, values in record["readings"].items()}
         record["projections"] = [Projection(**values) for values in record["projections"]]
         return cls(**record)
@@ -117,18 +119,4 @@ def saved_in(folder: AnyPath) -> Record:
 
 def is_saved(folder: AnyPath) -> bool:
     """Whether the folder holds a sound measurement."""
-    if not (record := saved_in(folder)).is_whole():
-        return False
-    if "checksums" in record.read() or _is_sound_archive(record.file(_MEASURES)):
-        return True
-    progress.warn(f"{record.file(_MEASURES)} is damaged, so the model is measured again.")
-    return False
-
-
-def _is_sound_archive(path: UPath) -> bool:
-    """Earlier releases kept no checksum, but the zip format has its own."""
-    try:
-        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
-            return archive.testzip() is None
-    except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError, RuntimeError):
-        return False
+    return saved_in(folder).is_whole()

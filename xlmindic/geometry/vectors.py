@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xlmindic.core.done import checksum, fingerprint
+from xlmindic.core.checksums import checksum, fingerprint
 from xlmindic.core.errors import XlmindicError, first_line
 from xlmindic.core.files import as_path, is_file
 from xlmindic.core.languages import lookup_language

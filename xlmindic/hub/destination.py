@@ -9,7 +9,7 @@ from pathlib import Path
 
 from upath import UPath
 
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import PARTIAL, AnyPath, as_path, atomic_write, write_bytes
 

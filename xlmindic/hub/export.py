@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xlmindic.core.done import file_checksum
+from xlmindic.core.checksums import file_checksum
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, write_text
 from xlmindic.hub import weights

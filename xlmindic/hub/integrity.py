@@ -9,7 +9,8 @@ import safetensors.numpy
 import xxhash
 
 from xlmindic.core import progress
-from xlmindic.core.done import Record, file_checksum
+from xlmindic.core.checksums import file_checksum
+from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged
 from xlmindic.core.files import as_path
 from xlmindic.hub.files import Tensors, find_file

@@ -13,7 +13,7 @@ import xxhash
 from xlmindic.config.evaluation import Pooling
 from xlmindic.config.training import ModelConfig
 from xlmindic.core import progress
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import Unsupported, XlmindicError
 from xlmindic.hub import weights
 from xlmindic.hub.files import Tensors, find_file, read_settings, read_tensors, weight_files
@@ -103,9 +103,8 @@ def load_encoder(
         name="+".join([source, *schemes]),
         config=config,
         tokenizer=tokenizer,
-        identity=fingerprint([config, tokenizer.identity, [file_digest(path) for path in files]]),
+        identity=fingerprint([config.identity, tokenizer.identity, [file_digest(path) for path in files]]),
         read_weights=lambda: weights.from_transformers(read_tensors(files), config, source),
-        with_normaliser=functools.partial(load_encoder, source, schemes) if schemes else None,
     )
 
 

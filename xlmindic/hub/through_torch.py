@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError, first_line
 from xlmindic.hub.files import read_settings, weight_files
 from xlmindic.hub.load import file_digest

@@ -49,10 +49,10 @@ class HubTokenizer(Tokenizer):
         record, content = stored.read(), stored.read_file("tokenizer.json")
         try:
             backend = tokenizers.Tokenizer.from_buffer(content)
-        except ValueError:  # released ones have no checksum
+        except ValueError:
             raise Damaged(as_path(folder) / "tokenizer.json") from None
         pipeline = record["pipeline"] and Pipeline.from_record(record["pipeline"])
-        return cls(backend, SpecialIds(**record["special"]), pipeline, record.get("marks_restored", False))
+        return cls(backend, SpecialIds(**record["special"]), pipeline, record["marks_restored"])
 
     def save(self, folder: AnyPath) -> None:
         pipeline = self.pipeline and self.pipeline.record()

@@ -13,7 +13,7 @@ import numpy as np
 import tokenizers
 
 from xlmindic.config.training import Merge
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.hub.normaliser_steps import TEXT_START
 from xlmindic.hub.tokenizers import HubTokenizer

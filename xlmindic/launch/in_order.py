@@ -1,72 +1,63 @@
-"""Take a study through its stages. A rerun skips what is done and resumes what was cut off."""
+"""Do a study's jobs one after another, on one machine or on a pod. A rerun resumes."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from xlmindic.config.study import Study
 from xlmindic.core import progress
 from xlmindic.core.accelerators import refuse_idle_gpus
-from xlmindic.core.errors import XlmindicError
-from xlmindic.core.files import local_path
+from xlmindic.core.groups import group_by
 from xlmindic.core.hosts import host_shard, is_leader, on_leader, together
-from xlmindic.launch.job import job_name
-from xlmindic.report.page import Block, Paragraph
+from xlmindic.core.machine import release_freed_memory
+from xlmindic.launch.ends import conclude, initialise_run, input_copies
+from xlmindic.report.page import Block
 from xlmindic.store.activity import Activity, reporting_activity
-from xlmindic.store.folder import RunFolder, Stage
-from xlmindic.store.input_copies import InputCopies
-from xlmindic.store.locks import confirm_locks, locked_arms, locked_jobs
-from xlmindic.study import floors, measuring, pretraining, reporting, scheme_coverage, text
+from xlmindic.store.folder import RunFolder
+from xlmindic.store.locks import locked_arms, locked_jobs
+from xlmindic.study.graph import Node, build_graph, stages_until
 from xlmindic.study.inputs import ArmInputs, find_inputs
-from xlmindic.study.scores import count_corpus_overlap
-from xlmindic.study.tokenizer_warnings import arm_warnings
+from xlmindic.study.milestone import Milestone
+from xlmindic.study.request import Request
+from xlmindic.study.stage import Work
 
-_Piece = tuple[str, str, Callable[[], object]]  # its arm, what it is, and the work
 
-
-def run_stages(
-    study: Study,
-    run: RunFolder,
-    until: Stage = Stage.report,
-    arm: str | None = None,
-    overwrite: bool = False,
-    profile: bool = False,
-    request: Mapping[str, Any] | None = None,
-    seed: int | None = None,
-) -> Sequence[Block]:
-    """In order. Every host of a job calls this. The leader gets back a summary of the last stage.
-
-    `request` identifies the study file and its overrides, for the launcher to compare with its own.
-    """
-    chosen = {name: study.arms[name] for name in study.choose_arms(arm, seed)}
-    copies = InputCopies(run, needs_model_copies(run, until))
+def run_in_order(study: Study, run: RunFolder, request: Request, seed: int | None = None) -> Sequence[Block]:
+    """Every host of a job calls this. The leader gets back a summary of the last stage."""
+    chosen = {name: study.arms[name] for name in study.choose_arms(request.arm, seed)}
+    copies, stages = input_copies(run, request), stages_until(request.milestone)
     arms: list[ArmInputs] = []
+    nodes: list[Node] = []
     summary: list[Block] = []
     with contextlib.ExitStack() as stack:
 
+        def read() -> None:
+            arms.extend(find_inputs(chosen, copies, request.milestone))
+            nodes.extend(_of_seed(build_graph(arms, stages), seed))
+
         def begin() -> None:
             run.check()
-            if until.includes(Stage.pretrain):
+            read()
+            if any(node.job.on_accelerator for node in nodes):
                 refuse_idle_gpus()
-                for each in chosen.values():
-                    pretraining.check_devices(each)
-            arms.extend(find_inputs(chosen, run, until, copies))
-            stack.enter_context(locked_arms(run, list(chosen)) if seed is None else _locked_seed(arms, seed))
-            for inputs in arms if until.includes(Stage.pretrain) else ():
-                pretraining.refuse_too_large(inputs)
-            initialise_run(study, arms, until, overwrite, copies)
+            for stage in stages:
+                stage.check_machine(arms)
+            if seed is None:
+                stack.enter_context(locked_arms(run, list(chosen)))
+            else:
+                own = [node.job.name for node in nodes if node.job.seed == seed]
+                stack.enter_context(locked_jobs(run, list(chosen), own))
+            initialise_run(study, arms, request, copies)
 
         def end() -> None:
-            with _doing(activity, "", Stage.report) if until == Stage.report else contextlib.nullcontext():
-                summary.extend(conclude(study, arms, until, request or {}))
+            with activity.doing("", Milestone.report):
+                summary.extend(conclude(study, arms, request))
 
         progress.pulse()
         on_leader(begin)
-        # The others read the copies that the leader has just made.
-        together(lambda: arms.extend([] if is_leader() else find_inputs(chosen, run, until, copies)))
+        together(lambda: None if is_leader() else read())  # from the copies that the leader has just made
         activity = stack.enter_context(reporting_activity(run, list(chosen)))
-        _work(study, arms, until, overwrite, profile, activity, seed)
+        run_jobs(nodes, arms, study, request, activity)
         if seed is None:
             on_leader(end)
         else:
@@ -75,142 +66,35 @@ def run_stages(
     return summary
 
 
-def needs_model_copies(run: RunFolder, until: Stage) -> bool:
-    return until == Stage.tokenizer or not local_path(run.path)
-
-
-def initialise_run(
-    study: Study, arms: list[ArmInputs], until: Stage, overwrite: bool, copies: InputCopies
-) -> None:
-    """The first writes to the run folder. Its caller holds the locks."""
-    for arm in arms if until.includes(Stage.pretrain) and not overwrite else ():
-        pretraining.refuse_changes(arm)
-    if until.includes(Stage.evaluate):
-        floors.tell_of_floors_left_out(arms)
-    reporting.supersede_report(study, arms)
-    arms[0].run.describe(study)
-    copies.save()
-
-
-def _locked_seed(arms: list[ArmInputs], seed: int) -> contextlib.AbstractContextManager[None]:
-    names = [job_name(kind, arm.name, seed) for arm in arms for kind in ("pretrain", "geometry")]
-    names += [job_name("evaluate", arm.name, seed, task.name) for arm in arms for task in arm.tasks]
-    return locked_jobs(arms[0].run, [arm.name for arm in arms], names)
-
-
-@contextlib.contextmanager
-def _doing(activity: Activity, arm: str, stage: Stage, what: str = "") -> Iterator[None]:
-    progress.pulse()
-    with activity.doing(arm, stage, what):
-        yield
-
-
-def _work(
-    study: Study,
-    arms: list[ArmInputs],
-    until: Stage,
-    overwrite: bool,
-    profile: bool,
-    activity: Activity,
-    only: int | None,
-) -> None:
-    once = [] if only else arms  # what all of an arm's seeds share is left to the first
-
-    def build_text() -> None:
-        for arm in arms:
-            with _doing(activity, arm.name, Stage.corpus):
-                text.build_corpus(arm)
-        scheme_coverage.tell_conversions(scheme_coverage.check_schemes(study, arms))
-        for arm in arms if until.includes(Stage.tokenizer) else ():
-            with _doing(activity, arm.name, Stage.tokenizer):
-                text.build_shards(arm, pretraining.will_train(arm))
-                for warning in arm_warnings(arm):
-                    progress.warn(warning)
-        count_corpus_overlap(once)
-
-    def check_disks() -> None:
-        for arm in arms:
-            pretraining.check_disk(arm)
-
-    def floor_pieces(floor: str) -> list[_Piece]:
-        return [
-            (
-                users[0][0].name,
-                f"{floor} {users[0][1].name}",
-                functools.partial(floors.score_floor, users, floor),
-            )
-            for users in floors.sharing(once, floor)
-        ]
-
-    def do(stage: Stage, pieces: Sequence[_Piece]) -> None:
-        for arm, what, work in pieces:
-            with _doing(activity, arm, stage, what):
-                work()
-
-    on_leader(lambda: do(Stage.floors, floor_pieces("ngrams")))
-    if not until.includes(Stage.corpus):
-        return
-    on_leader(build_text)
-    if not until.includes(Stage.pretrain):
-        return
-    together(check_disks)
-    for arm in arms:
-        with _doing(activity, arm.name, Stage.pretrain):
-            pretraining.pretrain_arm(arm, overwrite, profile, only)
-    models = [(arm, seed) for arm in arms for seed in arm.seeds if only in (None, seed)]
-    if until.includes(Stage.evaluate):
-        tasks: list[_Piece] = [
-            (arm.name, task.name, functools.partial(measuring.fine_tune, arm, seed, task))
-            for arm, seed in models
-            for task in arm.tasks
-        ]
-        together(lambda: do(Stage.evaluate, host_shard(tasks)))
-        together(lambda: do(Stage.floors, host_shard(floor_pieces("untrained"))))
-    if until.includes(Stage.geometry):
-        audits: list[_Piece] = [
-            (arm.name, "", functools.partial(measuring.measure, arm, seed))
-            for arm, seed in models
-            if arm.parallel
-        ]
-        together(lambda: do(Stage.geometry, host_shard(audits)))
-
-
-def conclude(study: Study, arms: list[ArmInputs], until: Stage, request: Mapping[str, Any]) -> list[Block]:
-    confirm_locks()
-    summary = list(_write_outputs(study, arms, until))
-    return summary + _mark_prepared(study, arms, request) if until == Stage.tokenizer else summary
-
-
-def _write_outputs(study: Study, arms: list[ArmInputs], until: Stage) -> Sequence[Block]:
-    if len(arms) < len(study.arms):
-        if until == Stage.report:
-            progress.say("This arm is done. When all are, run the study without --arm for the report.")
-    elif until == Stage.report:
-        return reporting.report(study, arms)
-    elif until.outputs:
-        reporting.write_results(arms, until)
-    return reporting.summarise(arms, until)
-
-
-def _mark_prepared(study: Study, arms: list[ArmInputs], request: Mapping[str, Any]) -> list[Block]:
-    """Records that these arms now need nothing but the run folder."""
-    run = arms[0].run
-    if unread := dict.fromkeys(reason for arm in arms for reason in arm.unread):
-        for reason in unread:
-            progress.warn(f"the later stages cannot run yet: {reason}")
-        return []
-    try:
-        for arm in arms:
-            pretraining.refuse_changes(arm)
-    except XlmindicError as error:
-        progress.warn(f"pretraining will be refused: {error}")
-    before = run.prepared.read() if run.prepared.is_done() else {"arms": {}}
-    ready = before["arms"] if all(before.get(key) == value for key, value in request.items()) else {}
-    for arm in arms:
-        ready[arm.name] = {"shard_bytes": sum(corpus.stored_bytes for corpus in text.token_corpora(arm))}
-    run.prepared.write(
-        **request, unprepared_arms=[name for name in study.arms if name not in ready], arms=ready
-    )
+def _of_seed(nodes: list[Node], seed: int | None) -> list[Node]:
+    """With the text that it needs. The floors, which all of an arm's seeds share, are left to the first."""
+    if seed is None:
+        return nodes
     return [
-        Paragraph("Prepared: every input is checked and copied, and the run folder is all that a job needs.")
+        node
+        for node in nodes
+        if node.job.seed == seed or (node.job.seed is None and (seed == 0 or not node.job.task))
     ]
+
+
+def run_jobs(
+    nodes: Sequence[Node], arms: Sequence[ArmInputs], study: Study, request: Request, activity: Activity
+) -> None:
+    """Every host calls this. A job that is done is run too, for what it has to tell."""
+
+    def do(own: Sequence[Node]) -> None:
+        for node in own:
+            progress.pulse()
+            users = [arm for arm in arms if arm.name in node.job.arms]
+            with activity.doing(node.job.arms[0], *node.stage.title(node.job)):
+                node.stage.run(Work(node.job, request, study, arms[0].run, users.copy))
+            release_freed_memory()
+
+    for stage, own in group_by(nodes, lambda node: node.stage).items():
+        together(functools.partial(stage.check_machine, arms))
+        if stage.hosts == "all":
+            do(own)
+        elif stage.hosts == "any":
+            together(functools.partial(do, host_shard(own)))
+        else:
+            on_leader(functools.partial(do, own))

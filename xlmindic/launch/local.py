@@ -21,8 +21,9 @@ from xlmindic.core import machine, progress
 from xlmindic.core.accelerators import usable_accelerators
 from xlmindic.core.errors import Stopped, XlmindicError
 from xlmindic.corpus.workers import end_with
-from xlmindic.launch.job import Job, JobRecord
+from xlmindic.launch.job_records import JobRecord
 from xlmindic.store.folder import RunFolder
+from xlmindic.study.stage import Job
 
 _FIRST_TPU_PORT = 8476
 
@@ -197,4 +198,6 @@ def _do(record: JobRecord, cores: list[int]) -> bool:
             progress.console.file = log  # the parent tells the terminal
             work.log_failure(error)
             return False
+        finally:
+            machine.release_freed_memory()
     return True

@@ -5,29 +5,32 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from xlmindic.config.study import Study, build_study
+from xlmindic.config.study import Study
 from xlmindic.core import progress
 from xlmindic.core.errors import TransientError, XlmindicError
 from xlmindic.core.files import as_json
 from xlmindic.launch import local, slurm
-from xlmindic.launch.in_order import conclude, initialise_run, needs_model_copies
-from xlmindic.launch.job import LAST_KINDS, Job, JobRecord, Request, statuses, stored_jobs
+from xlmindic.launch.ends import conclude, initialise_run, input_copies
+from xlmindic.launch.job_records import JobRecord, statuses, stored_jobs
 from xlmindic.report.page import Block
 from xlmindic.store.activity import reporting_activity
-from xlmindic.store.folder import RunFolder, Stage
+from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.store.locks import locked, locked_jobs
-from xlmindic.study.graph import Node, build_graph, refuse_stale_results
+from xlmindic.study.graph import Node, build_graph, refuse_stale_results, stages_until
 from xlmindic.study.inputs import ArmInputs, find_inputs
+from xlmindic.study.milestone import Milestone
+from xlmindic.study.request import Request
+from xlmindic.study.stage import LAST_KINDS, Job, Stage
 
 
 def run_here(study: Study, run: RunFolder, request: Request, machine: local.Machine) -> Sequence[Block]:
     """This process leaves the accelerators to its workers."""
-    until = Stage(request.until)
-    with _planning(study, run, request, needs_model_copies(run, until)) as (arms, waiting):
+    until = request.milestone
+    with _planning(study, request, input_copies(run, request)) as (arms, waiting):
         if waiting:
             raise _busy(run, len(waiting))
-        nodes = build_graph(arms, until, machine.slots)
+        nodes = build_graph(arms, stages_until(until), machine.slots)
         with reporting_activity(run, []):
             missing = [node.job for node in nodes if not node.is_done()]
             _record_done(run, request, nodes, missing)
@@ -44,14 +47,14 @@ def submit(
     study: Study, run: RunFolder, request: Request, options: Mapping[str, Any]
 ) -> Sequence[Block] | None:
     """With nothing left to submit or wait for, it gives what a run in order would."""
-    until, chosen = Stage(request.until), slurm.Options(options, run)
+    until, chosen = request.milestone, slurm.Options(options, run)
     # A cluster's nodes seldom reach the Hub, so they get copies of the starting models.
-    with _planning(study, run, request, with_models=True) as (arms, waiting):
-        nodes, missing = build_graph(arms, until, None), list[Job]()
+    with _planning(study, request, InputCopies(run, with_models=True)) as (arms, waiting):
+        nodes, missing = build_graph(arms, stages_until(until), None), list[Job]()
         if len(arms) == len(study.arms):
             needs = [node.job.name for node in nodes]
-            last = Job("report" if until == Stage.report else "results", list(study.arms), needs)
-            nodes.append(Node(last, lambda: not (missing or waiting) and _is_written(run, until)))
+            last = Job("report" if until == Milestone.report else "results", list(study.arms), needs)
+            nodes.append(Node(last, Stage(), lambda: bool(missing or waiting) or not _is_written(run, until)))
         for job, is_done in ((node.job, node.is_done) for node in nodes):
             if job.name in waiting and waiting[job.name].state == "PENDING":
                 if any(other.name in job.needs for other in missing):  # what it waits for has failed
@@ -73,26 +76,20 @@ def submit(
 
 @contextlib.contextmanager
 def _planning(
-    study: Study, run: RunFolder, request: Request, with_models: bool
+    study: Study, request: Request, copies: InputCopies
 ) -> Iterator[tuple[list[ArmInputs], dict[str, slurm.Queued]]]:
     """Gives the arms, and the jobs that are in Slurm's queue."""
-    until, copies = Stage(request.until), InputCopies(run, with_models)
+    run, chosen = copies.run, {name: study.arms[name] for name in study.choose_arms(request.arm)}
     run.check()
-    arms = find_inputs(
-        {name: study.arms[name] for name in study.choose_arms(request.arm)}, run, until, copies
-    )
+    arms = find_inputs(chosen, copies, request.milestone)
     with locked(run.lock("graph"), f"the jobs of {run.path}"):
         records = {each["slurm_name"]: each for each in stored_jobs(run) if "slurm_name" in each}
         queue = slurm.settled_queue(list(records)) if slurm.is_here() else {}
-        if any(as_json(study) != _settings(records[name]) for name in queue):
+        if any(study != Request(**records[name]["request"]).study(run.defaults) for name in queue):
             raise _busy(run, len(queue), " under other settings")
         with locked_jobs(run, [arm.name for arm in arms], []):
-            initialise_run(study, arms, until, request.overwrite, copies)
+            initialise_run(study, arms, request, copies)
         yield arms, {records[name]["name"]: job for name, job in queue.items()}
-
-
-def _settings(record: Mapping[str, Any]) -> Any:
-    return as_json(build_study(record["request"]["table"], record["request"]["source"]))
 
 
 def _busy(run: RunFolder, count: int, how: str = "") -> XlmindicError:
@@ -102,9 +99,9 @@ def _busy(run: RunFolder, count: int, how: str = "") -> XlmindicError:
     )
 
 
-def _is_written(run: RunFolder, until: Stage) -> bool:
+def _is_written(run: RunFolder, until: Milestone) -> bool:
     """Only a report is too much work for a login node."""
-    return until != Stage.report or run.reported.is_whole(superseded=None)
+    return until != Milestone.report or run.reported.is_whole(superseded=None)
 
 
 def _record_done(run: RunFolder, request: Request, nodes: Sequence[Node], missing: Sequence[Job]) -> None:
@@ -113,7 +110,7 @@ def _record_done(run: RunFolder, request: Request, nodes: Sequence[Node], missin
     arms, stored = {arm for node in nodes for arm in node.job.arms}, {}
     for each in stored_jobs(run):
         is_stale = each["request"]["table"] != as_json(request.table) and each["state"] == "done"
-        is_dropped = each["job"]["share"] and each["job"]["arms"][0] in arms and each["state"] != "done"
+        is_dropped = each["job"]["shard"] and each["job"]["arms"][0] in arms and each["state"] != "done"
         if each["name"] not in names and (is_stale or (is_dropped and "pid" in each)):
             JobRecord(run, each["name"]).stored.undo()
         stored[each["name"]] = each["state"]
@@ -135,4 +132,4 @@ def _refuse_failures(run: RunFolder, jobs: Sequence[Job]) -> None:
 
 def _conclude(study: Study, arms: list[ArmInputs], request: Request) -> Sequence[Block]:
     with locked_jobs(arms[0].run, [arm.name for arm in arms], LAST_KINDS):
-        return conclude(study, arms, Stage(request.until), request.identity)
+        return conclude(study, arms, request)

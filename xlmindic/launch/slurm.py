@@ -14,11 +14,13 @@ from typing import Any, NamedTuple
 
 from xlmindic.core import progress
 from xlmindic.core.accelerators import refuse_without_gpu_plugin, visible_gpus
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import Stopped, TransientError, XlmindicError, suggest
 from xlmindic.core.files import local_path
-from xlmindic.launch.job import KINDS, Job, JobRecord, Request
+from xlmindic.launch.job_records import JobRecord
 from xlmindic.store.folder import RunFolder
+from xlmindic.study.request import Request
+from xlmindic.study.stage import Job, job_kinds
 
 _OURS = "array|chdir|dependency|error|job-name|no-requeue|output|parsable|test-only|wait|wrap"
 _OF_SEVERAL_NODES = ("nodes", "ntasks", "ntasks-per-node", "ntasks-per-gpu")
@@ -93,7 +95,7 @@ class Options:
     def __init__(self, given: Mapping[str, Any], run: RunFolder) -> None:
         if not local_path(run.path):
             raise XlmindicError("--slurm needs a run folder on a disk that all nodes share. Change --out.")
-        self._by_scope: dict[str, dict[str, str]] = {scope: {} for scope in ("", "cpu", *KINDS)}
+        self._by_scope: dict[str, dict[str, str]] = {scope: {} for scope in ("", "cpu", *job_kinds())}
         for written, value in given.items():
             scope, _, key = written.lower().removeprefix("--").replace("_", "-").rpartition(".")
             if scope not in self._by_scope:

@@ -8,7 +8,7 @@ from typing import Any
 
 from xlmindic.core.errors import XlmindicError
 from xlmindic.launch import slurm
-from xlmindic.launch.job import ACTIVE, JobStatus, statuses, stored_jobs
+from xlmindic.launch.job_records import ACTIVE, JobStatus, statuses, stored_jobs
 from xlmindic.store import activity
 from xlmindic.store.contents import read_study
 from xlmindic.store.folder import RunFolder

@@ -1,7 +1,7 @@
 """The shape of an encoder, and how it is computed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 from jax.sharding import Mesh
@@ -28,10 +28,10 @@ class EncoderConfig:
     attention_dropout: float = 0.0
     tied_decoder: bool = True
 
-    ALWAYS_IDENTIFYING = (
-        "max_length", "position_offset", "segment_types", "activation", "norm_epsilon", "dropout",
-        "attention_dropout", "tied_decoder",
-    )  # fmt: skip
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides what it computes."""
+        return dict(vars(self))
 
     @property
     def head_size(self) -> int:

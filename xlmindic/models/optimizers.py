@@ -106,13 +106,12 @@ def make_optimizer(
         embeddings = optax.masked(optax.scale(embedding_learning_rate / learning_rate), _word_embeddings)
     schedule = linear_schedule(learning_rate, warmup_steps, steps, steady_until)
     # A checkpoint stores a stage's state under the stage's name, so names never change and order may.
-    # Released checkpoints have "1" for Adam's moments and "4" for the schedule's count.
     return optax.named_chain(
         ("clip", _clip(clip_norm)),
-        ("1", adam),
+        ("adam", adam),
         ("muon", muon),
         ("decay", decay if decays_untrained else _decay_trained(weight_decay)),
         ("trust", trust),
         ("embeddings", embeddings),
-        ("4", optax.scale_by_learning_rate(schedule)),
+        ("schedule", optax.scale_by_learning_rate(schedule)),
     )

@@ -44,8 +44,6 @@ class Pretrained:
     read_weights: Callable[[], Weights]
     pretrain_seed: int | None = None
     training_sizes: Mapping[str, int] = field(default_factory=dict)  # characters by language, where known
-    # For a model with a scheme in front: the same one behind another version of the normaliser.
-    with_normaliser: "Callable[[int], Pretrained] | None" = None
 
     @functools.cached_property
     def weights(self) -> Weights:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from xlmindic.core import progress
-from xlmindic.core.done import file_checksum
+from xlmindic.core.checksums import file_checksum
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import PARTIAL, is_file, local_path
 from xlmindic.corpus import copies
@@ -18,23 +18,16 @@ from xlmindic.pretrain.layout import COMMITTED
 from xlmindic.store.contents import Contents, read_study
 from xlmindic.store.folder import RunFolder, SeedFolder
 from xlmindic.store.locks import Busy, locked_arms
+from xlmindic.study.arm import ArmPlan
+from xlmindic.study.stage import all_stages
+from xlmindic.tasks.store import SPARE
 from xlmindic.tokenizer.base import Tokenizer
 
 _MANIFEST = "manifest.json"  # the record of each folder in _shared
 Sizes = collections.Counter[tuple[str, str]]  # bytes, by what they are and why they go or stay
-# What stays, and why. A file belongs to the first pattern that it fits.
+# What stays beside the stages' own files, and why. A file belongs to the first pattern that it fits.
 _KEPT = {
-    r"[^/]+/\d+/model/.*": ("pretrained models", "only training makes them"),
-    r"[^/]+/\d+/checkpoints/.*": (
-        "checkpoints",
-        "the latest, those of keep_every, and an unfinished model's",
-    ),
-    r"[^/]+/\d+/(tasks|geometry)/.*": ("scores, kept task models and geometry", "they are the results"),
-    r"_shared/(floors/|ngrams-|untrained-).*": ("floors", "they are results"),
-    r"_shared/corpus-.*": ("cleaned text", "its sources may be gone, and export checks on it"),
     r"_shared/(inputs|names)/.*": ("copied inputs", "the job reads them, and their sources may be gone"),
-    r"_shared/tokenizer-.*": ("tokenizers", "the models were trained with them"),
-    r"_shared/shards-.*": ("shards and their counts", "unfinished models read them; the report, the counts"),
     r".*": ("the report, logs, records and other files", "they are results, or not a study's to delete"),
 }
 
@@ -68,7 +61,12 @@ def clean_run(run: RunFolder, dry_run: bool = False) -> Cleaning:
         if not dry_run:
             _lock_arms(run, locks)
         contents = Contents(run)
-        spare = [*_half_written(contents), *_older_checkpoints(contents), *_shards(contents)]
+        spare = [
+            *_half_written(contents),
+            *_older_checkpoints(contents),
+            *_shards(contents),
+            *_spare_weights(contents),
+        ]
         spare.append(_folder(contents, "_shared/compiled", "compiled programs", "a job compiles them again"))
         freed, kept = _cached_copies(contents, dry_run)
         left = dict(contents.files)
@@ -77,8 +75,11 @@ def clean_run(run: RunFolder, dry_run: bool = False) -> Cleaning:
                 freed[each.what, each.why] += contents.size(names)
                 if not dry_run:
                     each.delete()
+    reasons = {
+        pattern: why for stage in all_stages().values() for pattern, why in stage.files.items()
+    } | _KEPT
     for name, file in left.items():
-        kept[next(why for pattern, why in _KEPT.items() if re.fullmatch(pattern, name, re.S))] += file.size
+        kept[next(why for pattern, why in reasons.items() if re.fullmatch(pattern, name, re.S))] += file.size
     return Cleaning(_lines(freed), _lines(kept))
 
 
@@ -128,10 +129,19 @@ def _half_written(contents: Contents) -> Iterator[_Spare]:
             yield _folder(contents, folder, *reason)
 
 
+def _spare_weights(contents: Contents) -> Iterator[_Spare]:
+    reason = "fine-tuned weights that were not asked for", "they are fine-tuned again for new test text"
+    for name in contents.matching(rf".+/seed-\d+/{re.escape(SPARE)}"):
+        yield _Spare(*reason, [name], functools.partial(_remove, contents, name))
+
+
 def _older_checkpoints(contents: Contents) -> Iterator[_Spare]:
     for name in contents.matching(r"[^/]+/\d+/model/model\.json"):
         model = name.removesuffix("/model/model.json")
-        arms = contents.record(f"{model}/inputs.json").get("settings"), contents.arms.get(model.split("/")[0])
+        arms = (
+            contents.record(f"{model}/inputs.json").get("settings"),
+            contents.study["arms"].get(model.split("/")[0]),
+        )
         if not arms[0]:
             continue
         # These keys may change on a resume. A step older than the latest few was kept on purpose.
@@ -191,7 +201,8 @@ def _shards(contents: Contents) -> Iterator[_Spare]:
 
 def _is_finished(contents: Contents, arm: str) -> bool:
     if arm in contents.arms:
-        return all(map(contents.is_trained, contents.models(arm)))
+        plan = ArmPlan(arm, contents.arms[arm], contents.run)
+        return all(plan.is_trained(seed, contents) for seed in plan.seeds)
     begun = contents.matching(rf"{re.escape(arm)}/\d+/inputs\.json")  # the study file has dropped this arm
     return all(name.removesuffix("inputs.json") + "model/model.json" in contents.files for name in begun)
 

@@ -31,7 +31,8 @@ from xlmindic.store.models import (
 )
 from xlmindic.study.scheme_coverage import card_warnings
 from xlmindic.tasks.evaluate import saved_scores
-from xlmindic.tasks.store import LATEST, Evaluation, FineTuned, load_finetuned
+from xlmindic.tasks.kept import FineTuned, load_finetuned
+from xlmindic.tasks.store import LATEST, Evaluation
 from xlmindic.tokenizer.losses import mark_warnings
 
 # For each language. The steps in tokenizer.json are far slower than our engine.
@@ -183,10 +184,10 @@ def _fine_tuned(folder: SeedFolder, model: Pretrained, task: str, language: str 
 
 
 def _held_out(run: RunFolder, folder: SeedFolder) -> dict[str, list[str]]:
-    recipe = folder.started.read()["recipe"]
-    if not recipe["corpus"]:
-        return _stand_in_text(recipe["languages"])
-    path = run.shared("corpus", recipe["corpus"])
+    started = folder.started.read()
+    if not started["inputs"]["corpus"]:
+        return _stand_in_text(sorted(started["settings"]["languages"]))
+    path = run.shared("corpus", started["inputs"]["corpus"])
     if not CleanCorpus.record(path).is_done():
         raise XlmindicError(
             f"{path} is missing or damaged, and the export is checked on its held-out text. "
@@ -251,18 +252,18 @@ def _source(source: dict[str, Any], data: str | None) -> str:
 
 def _settings(model: Pretrained, started: dict[str, Any], finished: dict[str, Any]) -> dict[str, Any]:
     arm = started["settings"]
-    start, signal = arm["model"]["start_from"], arm.get("signal") or {}
+    start, signal = arm["model"]["start_from"], arm["signal"] or {}
     if signal:
         signal = signal | {"scheme": " + ".join(map(_last_part, signal["scheme"]))}
     settings = {
         "started from": start and _last_part(start),
-        "TransMI merge": arm["model"].get("transmi"),
+        "TransMI merge": arm["model"]["transmi"],
         **{key: getattr(model.config, key) for key in _SHAPE.split()},
         **{key: getattr(model.config, key) for key in family_of(model.config).study_keys},
-        **{key: arm["pretrain"].get(key) for key in _PRETRAINING.split()},
+        **{key: arm["pretrain"][key] for key in _PRETRAINING.split()},
         **{
             f"{key} after step {phase['after_step']}": phase[key]
-            for phase in arm["pretrain"].get("phases", ())
+            for phase in arm["pretrain"]["phases"]
             for key in ("mask_rate", "temperature")
         },
         **{f"signal.{key}": value for key, value in signal.items()},

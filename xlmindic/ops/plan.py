@@ -10,6 +10,7 @@ import numpy as np
 
 from xlmindic.config.study import Arm, Study
 from xlmindic.core.errors import XlmindicError
+from xlmindic.core.hardware import FREE_DISK_GIB, peak_flops
 from xlmindic.core.languages import find_language
 from xlmindic.core.mesh import make_mesh
 from xlmindic.corpus.clean import sampling_probabilities
@@ -30,7 +31,6 @@ from xlmindic.tokenizer.sentencepiece import SentencePieceTokenizer
 _BYTES_PER_TOKEN = {"Latn": 4.5, "Hans": 4.5, "Hant": 4.5, "Jpan": 5.5, "Kore": 5.5}
 _BYTES_PER_TOKEN |= dict.fromkeys(("Arab", "Armn", "Cyrl", "Grek", "Hebr", "Thaa"), 7.5)
 _BYTES_PER_INDIC_TOKEN = 11
-_FREE_DISK_GIB = 75  # of a TPU VM's 100, once the system and the packages are on it
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _plan(
     fit, remedy = compiled(program)
     settings, flops = arm.pretrain, cost.step_flops(program)
     parameters = count_parameters(program.model)
-    seconds = flops / (utilisation * (cost.peak_flops(target.devices[0]) or np.nan) * len(target.devices))
+    seconds = flops / (utilisation * (peak_flops(target.devices[0]) or np.nan) * len(target.devices))
     rows = settings.steps * settings.batch_size
     sizes, sizes_from = _corpus_sizes(name, arm, run)
     # Weights and Adam's two moments, for each checkpoint kept and one being written; then the final weights.
@@ -134,7 +134,7 @@ def _plan(
         hours=seconds * settings.steps / 3600,
         checkpoints_gib=arm.pretrain_seeds * parameters * (12 * kept + 4) / 2**30,
         shards_gib=stored / 2**30 if sizes else None,
-        disk_gib=_FREE_DISK_GIB if is_tpu else None,
+        disk_gib=FREE_DISK_GIB if is_tpu else None,
         memory_gib=target.host_gib and target.host_gib / 2,
         languages=_languages(sizes, program) if sizes else {},
         sizes_from=sizes_from,

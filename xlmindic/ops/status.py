@@ -2,20 +2,21 @@
 
 import collections
 import itertools
-import re
 import statistics
 import time
 from dataclasses import dataclass
 from typing import Any
 
-from xlmindic.config.evaluation import SEARCHABLE
-from xlmindic.launch.job import ACTIVE, JobStatus
-from xlmindic.launch.job import FOLDER as JOBS
+from xlmindic.launch.job_records import ACTIVE, JobStatus
+from xlmindic.launch.job_records import FOLDER as JOBS
 from xlmindic.launch.watch import job_statuses
 from xlmindic.pretrain.layout import LOG, parse_log
 from xlmindic.store import activity
-from xlmindic.store.contents import Contents, agree
-from xlmindic.store.folder import OUTPUTS, RunFolder, floor_name, floor_settings, wanted_floors
+from xlmindic.store.contents import Contents
+from xlmindic.store.folder import OUTPUTS, RunFolder
+from xlmindic.study.arm import ArmPlan
+from xlmindic.study.graph import Node, build_graph
+from xlmindic.study.stage import all_stages
 
 _LOG_BYTES = 1 << 15  # of each log's end: about a hundred records
 _PAUSE = 10  # a stretch of the log this many times slower than the median holds a restart
@@ -64,7 +65,7 @@ class _Piece:
     arm: str
     stage: str
     what: str = ""
-    amount: float = 1  # steps of pretraining; the share of a task's seeds
+    amount: float = 1  # steps of pretraining; otherwise the fraction of the job
 
 
 def read_status(run: RunFolder) -> Status:
@@ -73,9 +74,12 @@ def read_status(run: RunFolder) -> Status:
 
 class _Reader:
     def __init__(self, contents: Contents):
-        self.contents, self.arms, self.files = contents, contents.arms, contents.files
+        self.contents, self.files = contents, contents.files
+        self.arms = {name: ArmPlan(name, config, contents.run) for name, config in contents.arms.items()}
         jobs = contents.matching(rf"{activity.FOLDER}/\w+\.json")
-        settings = contents.matching(r"[^/]+/\d+/(inputs|model/model|tasks/[^/]+/[^/]+/settings)\.json")
+        settings = contents.matching(
+            r"[^/]+/(arm|\d+/(inputs|model/model|tasks/[^/]+/(latest|[^/]+/settings)))\.json"
+        )
         graph = contents.matching(rf"{JOBS}/.+\.json")
         contents.fetch(jobs + graph + settings + contents.under("_shared/floors"))
         self.jobs = list(filter(None, map(contents.record, jobs)))
@@ -85,14 +89,20 @@ class _Reader:
         self.queued = {
             arm for job in self.graph if job.state in ACTIVE for arm in records[job.name]["job"]["arms"]
         }
-        begun = [model for arm in self.arms for model in contents.models(arm) if contents.is_current(model)]
-        logged = [model for model in begun if f"{model}/{LOG}" in self.files]
-        ends = contents.read([f"{model}/{LOG}" for model in logged], _LOG_BYTES)
+        models = [(arm, seed) for arm in self.arms.values() for seed in arm.seeds]
+        self.begun = {f"{arm.name}/{seed}" for arm, seed in models if arm.has_begun(seed, contents)}
+        self.trained = {f"{arm.name}/{seed}" for arm, seed in models if arm.is_trained(seed, contents)}
+        logged = [model for model in self.begun if f"{model}/{LOG}" in self.files]
+        ends = contents.contents_of([f"{model}/{LOG}" for model in logged], _LOG_BYTES)
         logs = (parse_log(end or b"")[0] for end in ends)  # the first line may have lost its start
         self.logs = {model: log for model, log in zip(logged, logs, strict=True) if log}
 
     def status(self) -> Status:
-        left = {arm: self._work_left(arm) for arm in self.arms}
+        left: dict[str, list[_Piece]] = {arm: [] for arm in self.arms}
+        for node in _to_do(
+            build_graph(list(self.arms.values()), all_stages().values(), reader=self.contents)
+        ):
+            left[node.job.arms[0]].append(self._piece(node))
         pieces = list(itertools.chain(*left.values()))
         report = self.contents.record("_shared/report.json")
         is_current = bool(report) and not report.get("superseded")
@@ -114,8 +124,8 @@ class _Reader:
         )
 
     def _arm(self, arm: str, left: list[_Piece]) -> ArmStatus:
-        contents, models = self.contents, self.contents.models(arm)
-        untrained = [model for model in models if not contents.is_trained(model)]
+        contents, models = self.contents, self._models(arm)
+        untrained = [model for model in models if model not in self.trained]
         model = untrained[0] if untrained else models[-1]
         last = self.logs.get(model, [{}])[-1]
         jobs, doing = [job for job in self.jobs if arm in job["arms"]], self._doing(arm)
@@ -135,7 +145,7 @@ class _Reader:
             doing=list(map(_describe, doing)),
             seed=models.index(model),
             step=self._step(model),
-            steps=self.arms[arm]["pretrain"]["steps"],
+            steps=self.arms[arm].config.pretrain.steps,
             checkpoint=self._checkpoint(model),
             loss=last.get("loss"),
             tokens_per_second=last.get("tokens_per_second"),
@@ -159,72 +169,35 @@ class _Reader:
         return max((self.files[name].changed for name in names), default=None)
 
     def _checkpoint(self, model: str) -> int | None:
-        steps = self.contents.checkpoints(model) if self.contents.is_current(model) else []
+        steps = self.contents.checkpoints(model) if model in self.begun else []
         return max(steps, default=None)
 
     def _step(self, model: str) -> int:
         """The last that is known to have run. A running job's record is ahead of its log."""
         arm = model.partition("/")[0]
-        steps = self.arms[arm]["pretrain"]["steps"]
-        if self.contents.is_trained(model):
+        steps = self.arms[arm].config.pretrain.steps
+        if model in self.trained:
             return steps
-        if model == next(each for each in self.contents.models(arm) if not self.contents.is_trained(each)):
+        if model == next(each for each in self._models(arm) if each not in self.trained):
             title = f"Pretraining {arm}", f"Pretraining {model.replace('/', ', seed ')}"
             for shown in filter(None, (each["progress"] for each in self._doing(arm))):
                 if shown["title"] in title:
                     return max(int(shown["count"]), self._checkpoint(model) or 0)
         return max(self.logs.get(model, [{"step": 0}])[-1]["step"], self._checkpoint(model) or 0)
 
-    def _work_left(self, arm: str) -> list[_Piece]:
-        """In the order of the stages."""
-        contents, config = self.contents, self.arms[arm]
-        pretraining, tasks, geometry = [], [], []
-        for model in contents.models(arm):
-            if not (trained := contents.is_trained(model)):
-                # A job that stopped goes on from its checkpoint, not from its last step.
-                reached = self._step(model) if self._hosts(arm) else self._checkpoint(model) or 0
-                pretraining.append(_Piece(arm, "pretrain", amount=config["pretrain"]["steps"] - reached))
-            for name, task in config["tasks"].items():
-                if share := self._share_left(f"{model}/tasks/{name}", task) if trained else 1:
-                    tasks.append(_Piece(arm, "evaluate", name, share))
-            measured = any(name.endswith("/geometry.json") for name in contents.under(f"{model}/geometry"))
-            if config["geometry"] and not (trained and measured):
-                geometry.append(_Piece(arm, "geometry"))
-        text = []
-        if pretraining and f"{arm}/arm.json" not in self.files:
-            cleaned = contents.matching(r"_shared/corpus-\w+/manifest\.json")
-            text = [_Piece(arm, "tokenizer" if cleaned else "corpus")]
-        ngrams, untrained = (self._floors_left(arm, floor) for floor in ("ngrams", "untrained"))
-        return ngrams + text + pretraining + tasks + untrained + geometry
+    def _models(self, arm: str) -> list[str]:
+        """The folder of each model that the study asks of the arm, begun or not."""
+        return [f"{arm}/{seed}" for seed in self.arms[arm].seeds]
 
-    def _floors_left(self, arm: str, floor: str) -> list[_Piece]:
-        config, began = self.arms[arm], self.contents.record(f"{arm}/0/inputs.json").get("settings")
-        return [
-            _Piece(arm, "floors", f"{floor} {task}")
-            for task in config["tasks"]
-            if floor in wanted_floors(config, task, began)
-            and self.contents.record(floor_name(arm, task, floor)).get("settings")
-            != floor_settings(config, task, floor)
-        ]
-
-    def _share_left(self, folder: str, task: Entry) -> float:
-        """Of a task's seeds, under the settings that the study has now."""
-        # The stored settings have values for what the study file leaves open.
-        shares, chosen = [1.0], {key: value for key, value in task.items() if value not in (None, [], "auto")}
-        grid = {key: chosen.pop(key) for key in SEARCHABLE if isinstance(chosen.get(key), list)}
-        if grid and self.contents.record(f"{folder}/latest.json").get("search", {}).get("grid") != grid:
-            return 1
-        for name in self.contents.matching(rf"{re.escape(folder)}/[^/]+/settings\.json"):
-            settings, store = self.contents.record(name), name.rpartition("/")[0]
-            if not (settings and agree(settings["task"], chosen)):
-                continue
-            is_tuned = any(settings["fits"].values())  # each fit lists the languages that it trains on
-            if is_tuned and not agree({"precision": settings.get("precision")}, chosen):
-                continue
-            runs = [f"seed-{seed}" for seed in range(task["seeds"])] if is_tuned else ["zero-shot"]
-            wanted = [f"{store}/{fit}/{run}/result.json" for fit in settings["fits"] for run in runs]
-            shares.append(statistics.mean(name not in self.files for name in wanted))
-        return min(shares)
+    def _piece(self, node: Node) -> _Piece:
+        arm, amount = node.job.arms[0], node.left()
+        if node.job.kind == "pretrain":
+            model = f"{arm}/{node.job.seed}"
+            # A job that stopped goes on from its checkpoint, not from its last step.
+            reached = self._step(model) if self._hosts(arm) else self._checkpoint(model) or 0
+            amount = self.arms[arm].config.pretrain.steps - reached
+        stage, what = node.stage.title(node.job)
+        return _Piece(arm, str(stage), what, amount)
 
     def _estimate(self, pieces: list[_Piece]) -> tuple[float | None, list[str]]:
         """Jobs on different arms run side by side. What no job has taken on comes after them."""
@@ -247,15 +220,19 @@ class _Reader:
 
     def _alike(self, arm: str) -> list[str]:
         """The arms whose model has this one's shape, itself first."""
-        shapes = {name: [each["model"].get(key) for key in _SHAPE] for name, each in self.arms.items()}
+        shapes = {
+            name: [getattr(each.config.model, key) for key in _SHAPE] for name, each in self.arms.items()
+        }
         return [arm, *(name for name in shapes if name != arm and shapes[name] == shapes[arm])]
 
     def _step_seconds(self, arm: str) -> float | None:
         def tokens(name: str) -> int:
-            return self.arms[name]["pretrain"]["batch_size"] * self.arms[name]["pretrain"]["sequence_length"]
+            return (
+                self.arms[name].config.pretrain.batch_size * self.arms[name].config.pretrain.sequence_length
+            )
 
         for other in self._alike(arm):
-            if logs := [self.logs[model] for model in self.contents.models(other) if model in self.logs]:
+            if logs := [self.logs[model] for model in self._models(other) if model in self.logs]:
                 log = max(logs, key=lambda log: (len(log) > 1, log[-1]["time"]))
                 return _pace(log, tokens(other)) * tokens(arm) / tokens(other)
         return None
@@ -271,6 +248,19 @@ class _Reader:
             if finished := sum(each["finished"] for each in own):
                 return sum(each["seconds"] for each in own) / finished
         return None
+
+
+def _to_do(nodes: list[Node]) -> list[Node]:
+    """Text and tokenizers are no results, so they count only while a job that needs them is left."""
+    feeding = {need for node in nodes for need in node.job.needs}
+    left: list[Node] = []
+    needed: set[str] = set()
+    for node in reversed(nodes):
+        is_result = node.job.seed is not None or node.job.name not in feeding
+        if (is_result or node.job.name in needed) and not node.is_done():
+            left.append(node)
+            needed.update(node.job.needs)
+    return left[::-1]
 
 
 def _pace(log: list[Entry], step_tokens: int) -> float:

@@ -22,7 +22,7 @@ from upath import UPath
 
 from xlmindic.config.training import PretrainConfig
 from xlmindic.core import progress
-from xlmindic.core.done import verified_json, with_checksum
+from xlmindic.core.checksums import verified_json, with_checksum
 from xlmindic.core.errors import (
     Damaged,
     TransientError,
@@ -33,12 +33,13 @@ from xlmindic.core.errors import (
 )
 from xlmindic.core.files import AnyPath, as_path, is_file, local_path
 from xlmindic.core.hosts import together
+from xlmindic.core.migrations import name_in_checkpoint
 from xlmindic.models.pretrained import Weights
 from xlmindic.models.step import TrainState
 from xlmindic.pretrain.digests import array_digests
 from xlmindic.pretrain.layout import saved_steps
 
-VERSION = 1
+VERSION = 2
 _OUTAGE_SECONDS = 900
 _NOTES = "_CHECKPOINT_METADATA"  # where Orbax keeps our version and digests
 # What the readers of a checkpoint say of bytes that arrived and were wrong, or of a file that is not there.
@@ -152,19 +153,22 @@ def _absolute(folder: AnyPath) -> UPath:
 def _load_verified(path: UPath, abstract: dict[str, Any]) -> dict[str, Any] | None:
     """None on every host if any of them finds damage."""
     digests, stored = None, None
+    names: dict[str, str] = {}  # today's, by the stored one
 
     def load() -> None:
         nonlocal digests, stored
         with contextlib.suppress(Damaged):
-            digests = _read_notes(path).get("digests")  # earlier releases kept none
-            stored = _load(path, abstract)
+            notes = _read_notes(path)
+            names.update({name_in_checkpoint(name, notes["version"]): name for name in abstract})
+            digests = notes.get("digests")
+            stored = _load(path, {name: abstract[today] for name, today in names.items()})
 
     together(load)
     if not multihost_utils.process_allgather(stored is not None).all() or stored is None:
         return None
     if digests and array_digests(stored) != {name: digests.get(name) for name in stored}:
         return None
-    return stored
+    return {names[name]: array for name, array in stored.items()}
 
 
 def _read_notes(path: UPath) -> dict[str, Any]:
@@ -274,7 +278,7 @@ def _causes(error: BaseException) -> list[BaseException]:
 
 
 def _by_name(state: TrainState) -> dict[str, Any]:
-    """Stored names, such as `optimizer-1-mu-mlm.bias`, depend on no Optax class, nor on the stages' order."""
+    """Stored names, such as `optimizer-adam-mu-mlm.bias`, depend on no Optax class or order of stages."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="-"): leaf
         for path, leaf in jax.tree.leaves_with_path(state)

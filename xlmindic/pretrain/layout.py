@@ -6,7 +6,7 @@ from typing import Any
 from upath import UPath
 
 from xlmindic.core import progress
-from xlmindic.core.done import verified_json
+from xlmindic.core.checksums import verified_json
 from xlmindic.core.files import AnyPath, as_path, is_file, local_path
 
 LOG, CHECKPOINTS = "log.jsonl", "checkpoints"

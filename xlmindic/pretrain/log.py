@@ -11,7 +11,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
 from xlmindic.core import progress
-from xlmindic.core.done import with_checksum
+from xlmindic.core.checksums import with_checksum
 from xlmindic.core.errors import first_line
 from xlmindic.core.files import AnyPath, as_path, write_bytes, write_text
 from xlmindic.pretrain.layout import LOG, LogEntry, read_log

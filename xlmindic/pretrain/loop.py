@@ -17,13 +17,14 @@ from upath import UPath
 
 from xlmindic.core import progress
 from xlmindic.core.errors import Stopped, XlmindicError
+from xlmindic.core.hardware import peak_flops
 from xlmindic.core.hosts import is_leader
 from xlmindic.core.mesh import batch_sharding, place, replicated
 from xlmindic.models.pretrained import Weights
 from xlmindic.models.step import Metrics, TrainState
 from xlmindic.pretrain.batches import PackedCorpus, Pairs, Rows, global_batch, prefetch
 from xlmindic.pretrain.checkpoints import Checkpoints
-from xlmindic.pretrain.cost import peak_flops, step_flops
+from xlmindic.pretrain.cost import step_flops
 from xlmindic.pretrain.layout import CHECKPOINTS, LogEntry
 from xlmindic.pretrain.log import TrainingLog
 from xlmindic.pretrain.memory import explaining_memory, fitted_here

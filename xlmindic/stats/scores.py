@@ -61,7 +61,7 @@ def update_scores(path: AnyPath, scores: Sequence[Score]) -> None:
 
     old = []
     if as_path(path).exists():
-        # Each release has added its columns at the end.
+        # A new column goes at the end, so that a file without it can be added to.
         header = read_text(path).partition("\n")[0].split(",")
         if header != COLUMNS[: max(len(header), COLUMNS.index("outcomes") + 1)]:
             raise XlmindicError(

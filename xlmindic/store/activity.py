@@ -12,7 +12,8 @@ from typing import Any
 import psutil
 
 from xlmindic.core import progress
-from xlmindic.core.done import Record, fingerprint
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import Record
 from xlmindic.store.folder import RunFolder
 
 FOLDER, KIND = "_shared/activity", "activity"

@@ -6,15 +6,17 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from xlmindic.config.training import PretrainConfig
-from xlmindic.core import progress
-from xlmindic.core.done import verified_json
+from upath import UPath
+
+from xlmindic.config.schema import build
+from xlmindic.config.study import Arm
+from xlmindic.core import migrations, progress
+from xlmindic.core.checksums import verified_json
+from xlmindic.core.done import Reader, Record
 from xlmindic.core.errors import XlmindicError
-from xlmindic.core.files import local_path
+from xlmindic.core.files import as_json, local_path
 from xlmindic.pretrain.layout import COMMITTED
 from xlmindic.store.folder import RunFolder
-
-_VERSION = 1
 
 
 class File(NamedTuple):
@@ -29,12 +31,12 @@ def read_study(run: RunFolder) -> dict[str, Any]:
     return run.record.read()["study"]
 
 
-class Contents:
-    """Files go by their paths within the run folder."""
+class Contents(Reader):
+    """Files go by their paths within the run folder. As a reader, it verifies no file but a record."""
 
     def __init__(self, run: RunFolder, follow_links: bool = False):
         self.run, self.study = run, read_study(run)
-        self.arms: dict[str, dict[str, Any]] = self.study["arms"]
+        self.arms = {name: build(Arm, arm) for name, arm in self.study["arms"].items()}
         local = local_path(run.path)
         self._root = str(local.resolve()) if local else run.path.path.rstrip("/")
         run.path.fs.invalidate_cache()
@@ -66,25 +68,26 @@ class Contents:
     def fetch(self, names: Iterable[str]) -> None:
         """Reads JSON records side by side. One that is damaged, or was just deleted, counts as absent."""
         names = [name for name in names if name in self.files and name not in self._records]
-        for name, content in zip(names, self.read(names), strict=True):
+        for name, content in zip(names, self.contents_of(names), strict=True):
             try:
                 record = {} if content is None else verified_json(content)
-                is_later = record.get("version", _VERSION) > _VERSION
-            except (ValueError, AttributeError, TypeError):
+                kind = record["format"].removeprefix("xlmindic.") if record else ""
+                is_later = bool(record) and record["version"] > migrations.version_of(kind)
+            except (ValueError, AttributeError, KeyError, TypeError):
                 progress.warn(
                     f"{self.run.path / name} is damaged. Run the study again, which says what to do."
                 )
                 record, is_later = {}, False
             if is_later:
                 raise XlmindicError(f"{self.run.path / name} is from a newer release. Upgrade xlmindic.")
-            self._records[name] = record
+            self._records[name] = record and migrations.upgrade(kind, record)
 
     def record(self, name: str) -> dict[str, Any]:
         """Empty if there is none."""
         self.fetch([name])
         return self._records.get(name, {})
 
-    def read(self, names: list[str], last_bytes: int | None = None) -> list[bytes | None]:
+    def contents_of(self, names: list[str], last_bytes: int | None = None) -> list[bytes | None]:
         """None for a file that is gone."""
         if not names:
             return []
@@ -95,35 +98,34 @@ class Contents:
                 raise error
         return [None if isinstance(content, Exception) else content for content in found]
 
-    def models(self, arm: str) -> list[str]:
-        """The folder of each model that the study asks of the arm, begun or not."""
-        return [f"{arm}/{seed}" for seed in range(self.arms[arm]["pretrain_seeds"])]
+    def _name(self, path: UPath) -> str:
+        return "/".join(path.parts[len(self.run.path.parts) :])
 
-    def is_current(self, model: str) -> bool:
-        """Whether ARM/SEED was begun with the study's settings, as far as that shows without its inputs."""
-        then, now = self.record(f"{model}/inputs.json").get("settings"), self.arms[model.partition("/")[0]]
-        if not then:
-            return False
-        tables = ["pretrain", "signal"] + ([] if now["model"]["start_from"] else ["model", "tokenizer"])
-        return sorted(then["languages"]) == sorted(now["languages"]) and all(
-            agree(then.get(table), now.get(table), (*PretrainConfig.NEVER_IDENTIFYING, "scheme"))
-            for table in tables
+    def read(self, record: Record) -> dict[str, Any]:
+        return self.record(self._name(record.path))
+
+    def is_done(self, record: Record, **inputs: Any) -> bool:
+        if not inputs and self._name(record.path) not in self._records:  # there may be thousands
+            return self.has(record.path)
+        stored = self.read(record)
+        return bool(stored) and all(stored.get(key) == value for key, value in as_json(inputs).items())
+
+    def is_whole(self, record: Record, *names: str, **inputs: Any) -> bool:
+        return self.is_done(record, **inputs)
+
+    def has(self, path: UPath) -> bool:
+        return self._name(path) in self.files
+
+    def folders_with(self, home: UPath, name: str) -> list[UPath]:
+        found = (
+            each.removeprefix(f"{self._name(home)}/").split("/") for each in self.under(self._name(home))
         )
-
-    def is_trained(self, model: str) -> bool:
-        return bool(self.record(f"{model}/model/model.json")) and self.is_current(model)
+        return [home / parts[0] for parts in found if parts[1:] == [name]]
 
     def checkpoints(self, model: str) -> list[int]:
         """The steps that were saved whole, in order."""
         names = self.matching(rf"{re.escape(model)}/checkpoints/\d+/{COMMITTED}")
         return sorted(int(name.split("/")[-2]) for name in names)
-
-
-def agree(then: dict[str, Any] | None, now: dict[str, Any] | None, ignored: Iterable[str] = ()) -> bool:
-    """A key that only one release has is no difference."""
-    if then is None or now is None:
-        return then is now
-    return all(then[key] == now[key] for key in (then.keys() & now.keys()) - set(ignored))
 
 
 def _changed(info: dict[str, Any]) -> float:

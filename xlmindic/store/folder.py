@@ -1,55 +1,32 @@
 """Where things lie in a run folder, and the records that say what is done."""
 
 import contextlib
-import enum
+import functools
 import importlib.metadata
 import platform
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 from upath import UPath
 
-from xlmindic.config.evaluation import Floor
+from xlmindic.config.corpus import CorpusConfig
 from xlmindic.config.study import Study
-from xlmindic.core.done import Record, fingerprint
-from xlmindic.core.errors import XlmindicError, suggest
+from xlmindic.core import migrations
+from xlmindic.core.checksums import fingerprint, verified_json
+from xlmindic.core.defaults import Defaults
+from xlmindic.core.done import Record
+from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import AnyPath, as_path
 from xlmindic.pretrain.layout import CHECKPOINTS
 from xlmindic.text.normaliser import NORMALISER_VERSION
+from xlmindic.text.pipeline import Pipeline
+from xlmindic.text.schemes import at_recorded_versions
 
 OUTPUTS = ("scores.csv", "comparison.csv", "geometry.csv", "report.html")
-FLOORS, SEARCH = "floors.csv", "search.csv"  # which a released run lacks
+FLOORS, SEARCH = "floors.csv", "search.csv"
 _PACKAGES = "xlmindic jax jaxlib flax optax orbax-checkpoint numpy scipy scikit-learn sentencepiece"
 _REWRITTEN = "Run the study again, which rewrites it."
-
-
-class Stage(enum.StrEnum):
-    floors = "floors"
-    corpus = "corpus"
-    tokenizer = "tokenizer"
-    pretrain = "pretrain"
-    evaluate = "evaluate"
-    geometry = "geometry"
-    report = "report"
-
-    @classmethod
-    def named(cls, name: str) -> "Stage":
-        if name.lower() not in list(cls):
-            raise XlmindicError(f"There is no stage '{name}'. {suggest(name, cls)}")
-        return cls(name.lower())
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        """Those that a whole study brings up to date when it runs until this stage."""
-        scores = (FLOORS, SEARCH, "scores.csv")
-        partial = {Stage.floors: (FLOORS,), Stage.evaluate: scores, Stage.geometry: (*scores, "geometry.csv")}
-        return (*OUTPUTS, "means.csv", FLOORS, SEARCH) if self == Stage.report else partial.get(self, ())
-
-    def includes(self, other: "Stage") -> bool:
-        """Whether a run until this stage does `other`."""
-        order = list(Stage)
-        return order.index(other) <= order.index(self)
 
 
 def package_versions(names: str = _PACKAGES) -> dict[str, str]:
@@ -59,29 +36,6 @@ def package_versions(names: str = _PACKAGES) -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[name] = importlib.metadata.version(name)
     return versions
-
-
-def wanted_floors(arm: Mapping[str, Any], task: str, began: Mapping[str, Any] | None) -> list[str]:
-    """From an arm's settings as JSON, and those that its first model began with.
-
-    Opening a run that is older than floors fine-tunes nothing unasked: it may be a TPU's, on a laptop.
-    """
-    chosen = (arm["tasks"][task].get("floors"), arm.get("floors", []))
-    default = ["ngrams"] if began and "floors" not in began else get_args(Floor)
-    wanted = next((each for each in chosen if each is not None), default)
-    return [floor for floor in get_args(Floor) if floor in wanted]
-
-
-def floor_name(arm: str, task: str, floor: str) -> str:
-    return f"_shared/floors/{arm}/{task}.{floor}.json"
-
-
-def floor_settings(arm: Mapping[str, Any], task: str, floor: str) -> dict[str, Any]:
-    """Those of an arm's settings by which `status` tells that a floor is up to date."""
-    tables = (
-        ("languages", "scheme", "model", "tokenizer") if floor == "untrained" else ("languages", "scheme")
-    )
-    return {table: arm[table] for table in tables} | {"task": arm["tasks"][task]}
 
 
 @dataclass(frozen=True)
@@ -142,6 +96,12 @@ class RunFolder:
         """Named by its inputs, so arms with the same ones share it and none overwrites another's."""
         return self.path / "_shared" / f"{kind}-{fingerprint(inputs)}"
 
+    def sources(self, corpus: CorpusConfig, languages: Sequence[str], data: str | None) -> Record:
+        """The sources that these settings found when their corpus was built."""
+        return Record(
+            self.shared("sources", [corpus, sorted(languages), data]).with_suffix(".json"), "sources"
+        )
+
     def lock(self, name: str) -> UPath:
         return self.path / "_shared" / "locks" / name
 
@@ -151,7 +111,9 @@ class RunFolder:
 
     def floor(self, arm: str, task: str, floor: str) -> Record:
         """Holds its scores."""
-        return Record(self.path / floor_name(arm, task, floor), "floor", remedy=_REWRITTEN)
+        return Record(
+            self.path / "_shared" / "floors" / arm / f"{task}.{floor}.json", "floor", remedy=_REWRITTEN
+        )
 
     def seed(self, arm: str, seed: int) -> SeedFolder:
         return SeedFolder(self.path / arm / str(seed))
@@ -169,18 +131,34 @@ class RunFolder:
         elif taken := [name for name in (*OUTPUTS, FLOORS, SEARCH) if (self.path / name).exists()]:
             raise XlmindicError(f"{self.path} holds a {taken[0]} that no study wrote. Choose another --out.")
 
+    @functools.cached_property
+    def defaults(self) -> Defaults:
+        """Nothing is written before `describe`."""
+        remedy = (
+            "It holds the defaults that the run began with. Restore it from a copy, or delete it to take "
+            "today's. A model that was trained under others is then refused."
+        )
+        record = Record(self.path / "_shared" / "defaults.json", "defaults", remedy, raise_if_corrupt=True)
+        content = record.read() if record.exists() else migrations.recorded_defaults(self._records)
+        return Defaults(record, {key: content[key] for key in content.keys() - {"version"}})
+
+    def _records(self, pattern: str) -> dict[str, dict[str, Any]]:
+        found = {}
+        for path in sorted(self.path.glob(pattern), key=str):
+            with contextlib.suppress(ValueError):  # whoever needs a damaged one says so
+                content = verified_json(path.read_bytes())
+                if isinstance(content, dict) and str(content.get("format")).startswith("xlmindic."):
+                    found["/".join(path.parts[-pattern.count("/") - 1 :])] = content
+        return found
+
     def describe(self, study: Study) -> None:
-        self.record.write(study=study, packages=package_versions(), normaliser=self.normaliser())
+        """In this order, as a folder with today's run.json is taken to need no migration."""
+        self.defaults.save()
+        self.record.write(study=study, packages=package_versions())
 
     def normaliser(self) -> int:
         """The version that the folder began with. Every arm keeps it, so that all read the same text."""
-        if self.record.is_done():
-            return self.record.read().get("normaliser", 1)  # the first release had no other
-        for pattern, kind in (("*/*/inputs.json", "pretraining"), ("_shared/sources-*.json", "sources")):
-            for record in (Record(path, kind) for path in sorted(self.path.glob(pattern))):
-                with contextlib.suppress(XlmindicError):
-                    found = record.read()
-                    return next(iter((found.get("sources") or found["recipe"]["corpus"]).values()))[
-                        "normaliser"
-                    ]
-        return NORMALISER_VERSION
+        return self.defaults.get("normaliser", NORMALISER_VERSION)
+
+    def pipeline(self, schemes: Sequence[str]) -> Pipeline:
+        return Pipeline(at_recorded_versions(schemes, self.defaults), self.normaliser())

@@ -17,7 +17,8 @@ from upath import UPath
 
 from xlmindic.config.evaluation import GeometryConfig, TaskConfig
 from xlmindic.core import progress
-from xlmindic.core.done import Record, fingerprint
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged, XlmindicError, first_line
 from xlmindic.core.files import as_path, atomic_write, write_bytes
 from xlmindic.data import hub
@@ -27,8 +28,8 @@ from xlmindic.models.pretrained import Pretrained
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.models import load_tokenizer
 from xlmindic.tasks.files import Files
-from xlmindic.tasks.load import find_task_files, load_task
-from xlmindic.tasks.task import Task
+from xlmindic.tasks.load import find_task_files, load_task, with_preset
+from xlmindic.tasks.task import METHOD_VERSION, Task
 from xlmindic.text.pipeline import Pipeline
 
 T = TypeVar("T")
@@ -51,13 +52,9 @@ class InputCopies:
 
     def __init__(self, run: RunFolder, with_models: bool = False):
         self._folder, self._with_models = run.path / "_shared" / "inputs", with_models
-        self._run = run
+        self.run = run
         self._unsaved: dict[UPath, Callable[[], None]] = {}
         self._found: dict[UPath, Any] = {}
-
-    @functools.cached_property
-    def normaliser(self) -> int:
-        return self._run.normaliser()
 
     def save(self) -> None:
         for write in self._unsaved.values():
@@ -82,15 +79,23 @@ class InputCopies:
 
     def pipeline(self, schemes: Sequence[str]) -> Pipeline:
         if not (tables := [name for name in schemes if name.lower().endswith(".toml") or "/" in name]):
-            return Pipeline(schemes, self.normaliser)
-        return self._get(_SCHEME, schemes, _any_here(*tables), lambda: Pipeline(schemes, self.normaliser))
+            return self.run.pipeline(schemes)
+        return self._get(_SCHEME, schemes, _any_here(*tables), lambda: self.run.pipeline(schemes))
 
     def task(self, name: str, config: TaskConfig, languages: list[str], data: str | None) -> Task:
-        key = [name, [getattr(config, key) for key in _TASK_FILE_KEYS], languages, data]
-        key += [config.target_language] * (config.target_language != TaskConfig.target_language)
+        key = [
+            name,
+            [getattr(config, key) for key in _TASK_FILE_KEYS],
+            languages,
+            data,
+            config.target_language,
+        ]
+        config = with_preset(name, config, data, self.run.defaults)
         find = functools.partial(find_task_files, name, config, languages, data, self.revision)
         files = self._get(_TASK, key, _any_here(config.path or data or config.dataset), find)
-        return load_task(name, config, languages, data, files)
+        method = self.run.defaults.get("version of evaluate", METHOD_VERSION)
+        task = load_task(name, config, languages, data, files)
+        return dataclasses.replace(task, defaults=self.run.defaults, method=method)
 
     def parallel(self, config: GeometryConfig, languages: list[str], data: str | None) -> Parallel:
         key = (config.data, config.languages or languages, config.rows, data)
@@ -104,7 +109,7 @@ class InputCopies:
     def _get(
         self, stored: _Format[T], key: Any, is_here: bool, read: Callable[[], T], copy: bool = True
     ) -> T:
-        folder = self._folder / f"{stored.kind}-{fingerprint(key)}"
+        folder = self._folder / self.run.defaults.stored_name(f"{stored.kind}-{fingerprint(key)}")
         if folder in self._found:
             return self._found[folder]
         remedy = f"Restore it from a copy, or delete {folder} and run the study where its source can be read."
@@ -167,7 +172,6 @@ def _save_task(files: Files, folder: UPath) -> None:
 
 def _load_task(content: dict[str, Any], record: Record, folder: str) -> Files:
     def verified(file: dict[str, str]) -> UPath:
-        """By the digest that every release has kept."""
         name = f"{folder}/{file['name']}"
         if xxhash.xxh3_64_hexdigest(record.read_file(name)) != file["digest"]:
             raise Damaged(record.file(name))

@@ -13,7 +13,7 @@ import safetensors.numpy
 from upath import UPath
 
 from xlmindic.core import progress
-from xlmindic.core.done import checksum, fingerprint
+from xlmindic.core.checksums import checksum, fingerprint
 from xlmindic.core.errors import Damaged, Unsupported, XlmindicError, suggest
 from xlmindic.core.files import as_path, is_file, local_path, write_bytes
 from xlmindic.core.languages import find_language
@@ -28,8 +28,9 @@ from xlmindic.models.foreign import ForeignModel
 from xlmindic.models.pretrained import Pretrained, Weights
 from xlmindic.store.folder import RunFolder, SeedFolder
 from xlmindic.tasks.finetune import predict
+from xlmindic.tasks.kept import FineTuned, load_finetuned
 from xlmindic.tasks.kinds import kind_named, kind_of_class
-from xlmindic.tasks.store import FineTuned, latest_record, load_finetuned
+from xlmindic.tasks.store import latest_record
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.base import Tokenizer

@@ -1,6 +1,5 @@
 """The study that runs with no file and no network."""
 
-import contextlib
 import importlib.resources
 import re
 import tomllib
@@ -14,7 +13,7 @@ from upath import UPath
 from xlmindic.config.schema import apply_overrides
 from xlmindic.core.done import Record
 from xlmindic.core.files import write_csv, write_text
-from xlmindic.store.folder import RunFolder, SeedFolder
+from xlmindic.store.folder import RunFolder
 
 
 class Name(NamedTuple):
@@ -49,26 +48,33 @@ def _names(locale: Locale) -> dict[tuple[str, str], str]:
 
 
 _SOURCE_LANGUAGE = "hi"
+_OF_FAMILY = ("family", "attention", "window")  # of its [model]
 
 
-def builtin_table(out: str | None = None, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """With an ALBERT for a folder that was begun with one, and for overrides that only such a model takes."""
-    table = _read("builtin.toml")
-    asked, usual = apply_overrides(table, overrides), table["model"]["family"]
-    run = RunFolder(out or f"runs/{asked['name']}")
-    begun = (SeedFolder(path.parent).started.read() for path in run.path.glob("*/0/inputs.json"))
-    models = [each["settings"]["model"] for each in begun]
-    is_earlier = any(model["family"] != usual for model in models)
-    with contextlib.suppress(
-        AttributeError, TypeError
-    ):  # a value of the wrong type is named when the study is built
-        changes = [asked["model"] | arm.get("model", {}) for arm in asked["arms"].values()]
-        is_earlier |= any(model.get("family") != usual or "embedding_size" in model for model in changes)
-    return table | _read("builtin-albert.toml") if is_earlier else table
+def builtin_table(out: str | None = None, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], RunFolder]:
+    """As its run folder began with it, which comes second."""
+    run = RunFolder(out or f"runs/{apply_overrides(_todays(), overrides)['name']}")
+    table = run.defaults.get("built-in study", _todays())
+    usual = _todays()["model"]["family"]
+    if table.get("model", {}).get("family") == usual and _names_another_family(table, overrides, usual):
+        table = table | {
+            "model": {key: value for key, value in table["model"].items() if key not in _OF_FAMILY}
+        }
+    return table, run
 
 
-def _read(name: str) -> dict[str, Any]:
-    return tomllib.loads(importlib.resources.files(__package__).joinpath(name).read_text("utf-8"))
+def _names_another_family(table: dict[str, Any], overrides: Sequence[str], usual: str) -> bool:
+    """An `embedding_size` does, as ModernBERT has none."""
+    asked = apply_overrides(table, overrides)
+    try:
+        models = [asked["model"] | arm.get("model", {}) for arm in asked["arms"].values()]
+    except (AttributeError, TypeError):  # a value of the wrong type is named when the study is built
+        return False
+    return any(model.get("family") != usual or "embedding_size" in model for model in models)
+
+
+def _todays() -> dict[str, Any]:
+    return tomllib.loads(importlib.resources.files(__package__).joinpath("builtin.toml").read_text("utf-8"))
 
 
 def write_builtin_data(run: RunFolder) -> str:
@@ -87,7 +93,7 @@ def write_builtin_data(run: RunFolder) -> str:
 
 
 def _write_names(folder: UPath) -> dict[str, int]:
-    languages = _read("builtin.toml")["languages"]
+    languages = _todays()["languages"]
     seen, held_out = split_names(read_names(languages))
     for code in languages:
         write_text(folder / "corpus" / f"{code}.txt", "".join(f"{name.texts[code]}\n" for name in seen))

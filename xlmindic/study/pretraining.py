@@ -1,36 +1,39 @@
-"""The pretrain stage. It never replaces a trained model unless told to."""
+"""Pretraining in a run folder. It never replaces a trained model unless told to."""
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import scipy  # it loads scipy.stats, which is slow, only on use
 
-from xlmindic.config.schema import build
-from xlmindic.config.study import Arm
+from xlmindic.config.schema import build, with_defaults
 from xlmindic.config.training import PretrainConfig
 from xlmindic.core import progress
-from xlmindic.core.done import fingerprint, identity
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import FILES
 from xlmindic.core.errors import XlmindicError
+from xlmindic.core.files import as_json
 from xlmindic.core.hosts import on_leader, together
 from xlmindic.core.mesh import make_mesh
+from xlmindic.core.words import joined
 from xlmindic.corpus.copies import check_room, local_copies
 from xlmindic.models.config import EncoderConfig, fastest_dtype
-from xlmindic.models.families import bert_weights, count_parameters
+from xlmindic.models.families import bert_weights, count_parameters, family_of, training_defaults
 from xlmindic.models.pretrained import Weights
-from xlmindic.pretrain.batches import PackedCorpus, Pairs
+from xlmindic.pretrain.batches import PackedCorpus, Pairs, TransliteratedView
 from xlmindic.pretrain.first_weights import first_weights
 from xlmindic.pretrain.layout import CHECKPOINTS, saved_steps
 from xlmindic.pretrain.memory import check_memory
-from xlmindic.pretrain.program import Program, check_batch
+from xlmindic.pretrain.program import Program, check_batch, layout_of
 from xlmindic.store.folder import SeedFolder, package_versions
 from xlmindic.store.locks import confirm_locks
 from xlmindic.store.models import load_model, save_model
 from xlmindic.study.inputs import ArmInputs
-from xlmindic.study.text import token_corpora, training_text
+from xlmindic.study.text import has_shards, shared_folders, token_corpora
+from xlmindic.tokenizer.base import Tokenizer
 
 _DIFFERENCES_NAMED = 4
 _SCHEDULE = ("steps", "warmup_steps", "decay_steps", "phases")
@@ -43,6 +46,10 @@ def refuse_changes(arm: ArmInputs) -> None:
             more = len(changes) - _DIFFERENCES_NAMED
             is_extended = changes[0].startswith(tuple(f"pretrain.{key} " for key in _SCHEDULE))
             hint = _HOW_TO_EXTEND if is_extended and arm.config.pretrain.decay_steps is not None else ""
+            if arm.start and arm.start.tokenizer.marks_restored and changes[0].startswith("model.start_from"):
+                hint = (
+                    f" {arm.config.model.start_from} keeps its vowel signs here, which its own files delete."
+                )
             raise XlmindicError(
                 f"{folder.path} was trained from other inputs: {'; '.join(changes[:_DIFFERENCES_NAMED])}"
                 f"{f'; and {more} more' if more > 0 else ''}. Put them back, use another --out, "
@@ -50,104 +57,93 @@ def refuse_changes(arm: ArmInputs) -> None:
             )
 
 
-def refuse_too_large(arm: ArmInputs) -> None:
-    if arm.config.pretrain.steps and will_train(arm):
+def check_machine(arm: ArmInputs) -> None:
+    """Its disk is checked once the shards are there."""
+    if arm.text:
+        make_mesh(fsdp=arm.config.pretrain.fsdp)
+        check_batch(arm.config.pretrain, jax.device_count(), arm.config.signal)
+    if arm.config.pretrain.steps and arm.will_train:
         check_memory(arm.encoder(arm.config.tokenizer.vocab_size), arm.config.pretrain, arm.name)
-
-
-def check_devices(arm: Arm) -> None:
-    if arm.has_corpus:
-        make_mesh(fsdp=arm.pretrain.fsdp)
-        check_batch(arm.pretrain, jax.device_count(), arm.signal)
-
-
-def check_disk(arm: ArmInputs) -> None:
-    if arm.config.pretrain.steps and will_train(arm):
-        check_room(token_corpora(arm), arm.name)
+        if Tokenizer.record(arm.tokenizer_folder).is_whole() and has_shards(arm, shared_folders(arm), FILES):
+            check_room(token_corpora(arm), arm.name)
 
 
 def _changes(arm: ArmInputs, folder: SeedFolder) -> list[str]:
+    """Those that its model cannot go on under."""
     if not folder.started.is_done():
         return ["its inputs.json is missing"] if folder.holds_training() else []
     started = folder.started.read()
-    before, now = started["recipe"], arm.recipe()
-    if before["pretrain"] != now["pretrain"] and _can_reschedule(arm, folder, before["pretrain"]):
-        before["pretrain"] = now["pretrain"]
-    if before["languages"] != now["languages"]:
-        return [f"languages was {before['languages']}, and is now {now['languages']}"]
-    changes = [
-        change
-        for table in ("tokenizer", "model", "pretrain", "signal")
-        for change in _changed_keys(table, before.get(table, {}), now[table])
-    ]
-    is_restored = arm.start and arm.start.tokenizer.marks_restored and before["model"] != now["model"]
-    if is_restored and started["settings"]["model"]["start_from"] == (source := arm.config.model.start_from):
-        changes.insert(0, f"{source} keeps its vowel signs, which earlier releases deleted")
-    if before["scheme"] != now["scheme"]:
-        changes.append("the scheme, or its table, is another")
-    for code, source in now["corpus"].items():
-        earlier = before["corpus"].get(code, source)  # a model that was not pretrained may have had none
-        changes += _changed_keys("corpus", earlier | {"sources": 0}, source | {"sources": 0})
-        if earlier["sources"] != source["sources"]:
-            changes.append(f"the corpus's files or sources for {code} are not the same")
-    return list(dict.fromkeys(changes))
+    if _can_reschedule(arm, folder, started["settings"]["pretrain"]):
+        started["settings"]["pretrain"] |= {
+            key: as_json(getattr(arm.config.pretrain, key)) for key in _SCHEDULE
+        }
+    return arm.changes(started)
 
 
 def _can_reschedule(arm: ArmInputs, folder: SeedFolder, before: dict[str, Any]) -> bool:
-    """Whether the two settings differ only in steps that have yet to be taken."""
-    old, new = build(PretrainConfig, before), arm.config.pretrain
-    rescheduled = dataclasses.replace(old, **{key: getattr(new, key) for key in _SCHEDULE})
-    if folder.finished.exists() or identity(rescheduled) != identity(new):
+    """Whether the two schedules differ only in steps that have yet to be taken."""
+    if folder.finished.exists():
         return False
-    return new.trains_alike(old, max(saved_steps(folder.path / CHECKPOINTS), default=0))
+    taken = max(saved_steps(folder.path / CHECKPOINTS), default=0)
+    return arm.config.pretrain.trains_alike(build(PretrainConfig, before), taken)
 
 
-def _changed_keys(table: str, before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
-    for key in sorted(before | now):
-        if (old := before.get(key, "the default")) != (new := now.get(key, "the default")):
-            yield f"{table}.{key} was {old}, and is now {new}"
+def _without_pooler(arm: ArmInputs, folders: Iterable[SeedFolder]) -> list[SeedFolder]:
+    """Those of models from the arm's starting model that were saved without some of its weights."""
+    if not (arm.start and arm.config.pretrain.steps):
+        return []
+    start = arm.start
+    return [
+        folder
+        for folder in folders
+        if folder.finished.is_done(keeps_untrained=False)
+        and FILES.read(folder.started).get("inputs", {}).get("start") == start.identity
+        and start.read_weights().keys() - load_model(folder).weights.keys()
+    ]
 
 
 def lost_weights(arm: ArmInputs) -> Iterator[str]:
-    """A warning for each model that an earlier release saved without its starting model's pooler."""
-    if not (arm.start and arm.config.pretrain.steps):
-        return
-    for folder in arm.folders:
-        is_released = folder.finished.is_done(keeps_untrained=None) and not _changes(arm, folder)
-        if is_released and arm.start.read_weights().keys() - load_model(folder).weights.keys():
-            yield (
-                f"{folder.model} was saved without the trained pooler of {arm.start.name}, so its "
-                "classifiers start from a random one. That confounds a comparison with pretrain.steps = 0. "
-                "Delete that folder and run the study again: it is rebuilt from the last checkpoint, with "
-                "the pooler, and fine-tuned anew."
-            )
+    for folder in _without_pooler(arm, arm.folders):
+        yield (
+            f"{folder.model} was saved without the trained pooler of {arm.config.model.start_from}, so its "
+            "classifiers start from a random one. That confounds a comparison with pretrain.steps = 0. "
+            "Delete that folder and run the study again: it is rebuilt from the last checkpoint, with "
+            "the pooler, and fine-tuned anew."
+        )
 
 
-def will_train(arm: ArmInputs) -> bool:
-    return not all(is_trained(arm, seed) for seed in arm.seeds)
+def refuse_unequal_start(arm: ArmInputs) -> None:
+    """A new model would keep the pooler that those lost, and gain by it."""
+    others = (SeedFolder(path.parent) for path in arm.run.path.glob("*/*/inputs.json") if arm.start)
+    if arm.will_train and (lost := _without_pooler(arm, others)):
+        raise XlmindicError(
+            f"{arm.name} can no longer be made as the run's other models were, which lack their starting "
+            f"model's pooler. Delete {joined([str(folder.model) for folder in lost])}, and run the study "
+            "again: each is rebuilt from its last checkpoint. Or use another --out."
+        )
 
 
-def is_trained(arm: ArmInputs, seed: int) -> bool:
-    folder = arm.run.seed(arm.name, seed)
-    return folder.finished.is_done() and not _changes(arm, folder)
+def training_text(arm: ArmInputs) -> PackedCorpus:
+    settings, signal, tokenizer = arm.config.pretrain, arm.config.signal, arm.tokenizer
+    layout = layout_of(arm.encoder(tokenizer.vocab_size), settings, tokenizer.special)
+    corpus, *others = token_corpora(arm)
+    second = TransliteratedView(others[0], signal.probability) if signal else None
+    later = [(steps * settings.batch_size, each) for steps, each in settings.by_phase("temperature")]
+    return PackedCorpus(corpus, layout, tokenizer.word_starts(), settings.temperature, second, later)
 
 
-def pretrain_arm(arm: ArmInputs, overwrite: bool, profile: bool, only: int | None = None) -> None:
+def pretrain_seed(arm: ArmInputs, seed: int, overwrite: bool, profile: bool) -> None:
     """Every host calls this."""
+    folder = arm.folder(seed)
+    on_leader(functools.partial(_begin, arm, folder, overwrite))
+    if folder.finished.is_done():
+        progress.say(f"{_title(arm, seed)}: already trained")
+        return
+    text = training_text(arm) if arm.text else None
     with contextlib.ExitStack() as stack:
-        text = None
-        for seed, folder in enumerate(arm.folders):
-            if only not in (None, seed):
-                continue
-            on_leader(functools.partial(_begin, arm, folder, overwrite))
-            if folder.finished.is_done():
-                progress.say(f"{_title(arm, seed)}: already trained")
-                continue
-            if text is None and arm.sources:
-                text = training_text(arm)
-                copies = local_copies(text.corpora if arm.config.pretrain.steps else [], arm.name)
-                together(functools.partial(stack.enter_context, copies))
-            _pretrain(arm, seed, folder, text, profile)
+        copies = local_copies(text.corpora if text and arm.config.pretrain.steps else [], arm.name)
+        together(functools.partial(stack.enter_context, copies))
+        _pretrain(arm, seed, folder, text, profile)
 
 
 def _title(arm: ArmInputs, seed: int) -> str:
@@ -168,21 +164,27 @@ def _begin(arm: ArmInputs, folder: SeedFolder, overwrite: bool) -> None:
     vocabulary = fingerprint(arm.tokenizer.identity)
     if not folder.holds_training():
         folder.started.write(
-            recipe=arm.recipe(),
+            inputs=arm.training_inputs,
             vocabulary=vocabulary,
             settings=arm.config,
             packages=package_versions(),
-            auto_precision=fastest_dtype(),
+            auto_precision=_auto_precision(arm),
         )
     elif folder.started.read()["vocabulary"] != vocabulary:
         raise XlmindicError(
             f"{folder.path} was trained with another tokenizer than the one now in {arm.tokenizer_folder}. "
             f"Restore that folder, or delete {folder.path} to train again."
         )
-    elif (started := folder.started.read())["recipe"]["pretrain"] != arm.recipe()["pretrain"]:
+    elif arm.changes(folder.started.read()):
         progress.say(f"{folder.path} goes on under its new schedule, to step {arm.config.pretrain.steps:,}.")
-        del started["version"]
-        folder.started.write(**started | {"recipe": arm.recipe(), "settings": arm.config})
+        folder.started.update(settings=arm.config)
+
+
+def _auto_precision(arm: ArmInputs) -> str:
+    """The first model that trains decides for all. One that is only copied says nothing of the machine."""
+    if arm.config.pretrain.precision == "auto" and arm.config.pretrain.steps:
+        return arm.run.defaults.settle("precision of pretraining", fastest_dtype())
+    return fastest_dtype()
 
 
 def _pretrain(
@@ -192,11 +194,14 @@ def _pretrain(
 
     settings, tokenizer = arm.config.pretrain, arm.tokenizer
     if settings.precision == "auto":  # a run that resumes on another kind of device goes on as it began
-        began = folder.started.read().get("auto_precision", fastest_dtype())
+        began: Any = folder.started.read()["auto_precision"] or fastest_dtype()
         settings = dataclasses.replace(settings, precision=began)
         if began != fastest_dtype():
-            progress.say(f"{_title(arm, seed)}: going on in {began}, in which it began")
+            progress.say(f"{_title(arm, seed)}: going on in {began}, in which the run began")
     encoder, mesh = arm.encoder(tokenizer.vocab_size), make_mesh(fsdp=settings.fsdp)
+    settings = with_defaults(
+        settings, {"masking": training_defaults(family_of(encoder), arm.run.defaults)["masking"]}
+    )
     program = Program(encoder, settings, tokenizer.special, mesh, arm.config.signal, bool(arm.start))
     if arm.start and not settings.steps:
         weights = arm.start.weights

@@ -3,13 +3,14 @@
 import functools
 import importlib.metadata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from upath import UPath
 
 from xlmindic.config.study import Study
-from xlmindic.core.done import file_checksum, fingerprint
+from xlmindic.core.checksums import file_checksum, fingerprint
+from xlmindic.core.done import FILES
 from xlmindic.core.files import as_json, is_file, write_csv
 from xlmindic.core.groups import group_by
 from xlmindic.corpus.clean import CleanCorpus
@@ -29,21 +30,25 @@ from xlmindic.stats import comparison as tests
 from xlmindic.stats.floors import FloorScore, Standing, standings, write_floors
 from xlmindic.stats.means import GroupMean, write_means
 from xlmindic.stats.scores import Score, write_scores
-from xlmindic.store.folder import FLOORS, SEARCH, Stage, package_versions
+from xlmindic.store.folder import FLOORS, SEARCH, package_versions
 from xlmindic.study import scheme_coverage
 from xlmindic.study.floors import saved_floors
 from xlmindic.study.inputs import ArmInputs
-from xlmindic.study.scores import task_scores
-from xlmindic.study.text import tokenizer_quality, training_text
+from xlmindic.study.milestone import Milestone
+from xlmindic.study.pretraining import training_text
+from xlmindic.study.stages.overlap import overlap_record
+from xlmindic.study.text import cleaned_text
 from xlmindic.study.tokenizer_warnings import arm_warnings
-from xlmindic.tasks.evaluate import dev_score
+from xlmindic.tasks.evaluate import dev_score, saved_scores, with_unknown
 from xlmindic.tasks.search import Search, write_searches
 from xlmindic.tasks.store import latest_search
 from xlmindic.tasks.task import Task
+from xlmindic.tokenizer import fertility
 from xlmindic.tokenizer.fertility import TokenizerQuality
 
 _NO_TASKS = "This study has no tasks, so it does not say which arm is better. Add a [tasks.NAME] table."
 _NO_FLOORS = 'No task has an n-gram floor. Add a [tasks.NAME] table, or "ngrams" to floors.'
+_FERTILITY_LINES = 2000
 _EDITION = 3  # raise it when the outputs are corrected, so that finished runs write theirs again
 
 
@@ -109,13 +114,13 @@ class _Part:
         return CleanCorpus.open(self.arms[0].corpus_folder).sizes()
 
 
-def summarise(arms: list[ArmInputs], stage: Stage) -> Sequence[Block]:
-    if stage == Stage.floors:
+def summarise(arms: list[ArmInputs], until: Milestone) -> Sequence[Block]:
+    if until == Milestone.floors:
         floors = saved_floors(arms, "ngrams")
         return [floor_report.ngram_table(floors) if floors else Paragraph(_NO_FLOORS)]
-    if stage == Stage.corpus:
+    if until == Milestone.corpus:
         return _corpus_tables(arms)
-    if stage == Stage.tokenizer:
+    if until == Milestone.tokenizer:
         qualities = _qualities(arms)
         return [
             *_corpus_tables(arms),
@@ -131,15 +136,15 @@ def summarise(arms: list[ArmInputs], stage: Stage) -> Sequence[Block]:
     return tables
 
 
-def write_results(arms: list[ArmInputs], until: Stage) -> None:
+def write_results(arms: list[ArmInputs], until: Milestone) -> None:
     """For a study that stops before its report."""
     run = arms[0].run
     run.reported.undo()
-    write_floors(run.path / FLOORS, saved_floors(arms, "ngrams" if until == Stage.floors else None))
-    if until.includes(Stage.evaluate):
+    write_floors(run.path / FLOORS, saved_floors(arms, "ngrams" if until == Milestone.floors else None))
+    if "scores.csv" in until.outputs:
         write_scores(run.path / "scores.csv", _scores(arms))
         write_searches(run.path / SEARCH, _search_rows(arms))
-    if until == Stage.geometry:
+    if "geometry.csv" in until.outputs:
         write_geometry(run.path / "geometry.csv", _geometries(arms))
 
 
@@ -178,17 +183,17 @@ def supersede_report(study: Study, arms: list[ArmInputs]) -> None:
     if not (run.reported.is_done() and run.record.is_done()):
         return
     record = run.reported.read()
-    then, now = record.get("inputs", {}), _inputs(arms)
+    then, now = record["inputs"], _inputs(arms)
     if not run.record.is_done(study=study) or any(then[key] != now[key] for key in then.keys() & now.keys()):
-        run.reported.write(results=record["results"], checksums=record.get("checksums", {}), superseded=True)
+        run.reported.update(superseded=True)
 
 
 def _inputs(arms: list[ArmInputs]) -> dict[str, str]:
     """A job that stops early, or does one arm, has read only some of them."""
     found: dict[str, object] = {
-        f"{arm.name}/recipe": arm.recipe() for arm in arms if arm.sources or not arm.config.has_corpus
+        f"{arm.name}/text": arm.training_inputs for arm in arms if arm.sources or not arm.config.has_corpus
     }
-    found |= {f"{arm.name}/tasks/{task.name}": task.identity for arm in arms for task in arm.tasks}
+    found |= {f"{arm.name}/tasks/{task.name}": task.data for arm in arms for task in arm.tasks}
     prints = {key: fingerprint(value) for key, value in found.items()}
     for readers in group_by((arm for arm in arms if arm.parallel), lambda arm: id(arm.parallel)).values():
         prints |= dict.fromkeys((f"{arm.name}/parallel" for arm in readers), fingerprint(readers[0].parallel))
@@ -236,7 +241,7 @@ def _write_part(study: Study, part: _Part) -> list[UPath]:
 
 
 def _outputs(folder: UPath) -> list[UPath]:
-    return [folder / name for name in Stage.report.outputs]
+    return [folder / name for name in Milestone.report.outputs]
 
 
 def _write_sweep(study: Study, parts: list[_Part], arms: list[ArmInputs]) -> list[UPath]:
@@ -273,13 +278,22 @@ def _training_sections(arms: list[ArmInputs], checks: list[scheme_coverage.Schem
 
 
 def _qualities(arms: list[ArmInputs]) -> dict[str, TokenizerQuality]:
-    return {arm.name: tokenizer_quality(arm) for arm in arms if arm.parallel or arm.sources}
+    return {arm.name: _quality(arm) for arm in arms if arm.parallel or arm.sources}
+
+
+def _quality(arm: ArmInputs) -> TokenizerQuality:
+    """On the study's parallel sentences, or else on held-out text."""
+    if arm.parallel:
+        return fertility.measure(arm.tokenizer, arm.parallel.sentences)
+    clean = cleaned_text(arm)
+    lines = {code: clean.held_out_lines(code, _FERTILITY_LINES) for code in clean.languages}
+    return fertility.measure(arm.tokenizer, lines)
 
 
 def _provenance(arms: list[ArmInputs]) -> Section:
     records = {arm.name: (arm.config, arm.folders[0].finished.read()) for arm in arms}
     packages = ", ".join(f"{name} {version}" for name, version in package_versions().items())
-    note = Paragraph(f"{packages}. run.json has every setting.", "note")
+    note = Paragraph(f"{packages}. run.json and _shared/defaults.json have every setting.", "note")
     return Section("How it was made", [training_report.arms_table(records), note])
 
 
@@ -289,8 +303,15 @@ def _scores(arms: Sequence[ArmInputs], only: Task | None = None) -> list[Score]:
         for arm in arms
         for seed in arm.seeds
         for task in ([only] if only else arm.tasks)
-        for score in task_scores(arm, task, seed)
+        for score in _task_scores(arm, task, seed)
     ]
+
+
+def _task_scores(arm: ArmInputs, task: Task, seed: int) -> list[Score]:
+    """With the facts that stand beside them: unknown tokens, and test text in the corpus."""
+    scores = with_unknown(saved_scores(arm.folder(seed).task(task.name), arm.name), arm.tokenizer, task)
+    counts = FILES.read(overlap_record(arm, task)).get("examples", {}) if arm.config.pretrain.steps else {}
+    return [replace(score, corpus_overlap=counts.get(score.language)) for score in scores]
 
 
 def _searches(arms: Sequence[ArmInputs]) -> list[tuple[str, str, int, Search]]:
@@ -312,7 +333,7 @@ def _geometries(arms: Sequence[ArmInputs]) -> list[Geometry]:
     found = []
     for arm in arms:
         if arm.parallel and (config := arm.config.geometry):
-            for seed, model in enumerate(arm.models):
+            for seed, model in enumerate(map(arm.model, arm.seeds)):
                 folder = geometry_folder(arm.folders[seed].geometry, model.identity, arm.parallel, config)
                 found.append(load_geometry(folder, config, model.name, seed, model.training_sizes))
     return found

@@ -45,7 +45,7 @@ class _Arm:
 
     def differs_only_in_scheme(self, other: "_Arm") -> bool:
         def rest(settings: dict[str, Any]) -> dict[str, Any]:
-            signal = settings.get("signal")
+            signal = settings["signal"]
             return settings | {"scheme": None, "signal": signal and signal | {"scheme": None}}
 
         # `normalise` changes nothing in a corpus, but it does change how a model from elsewhere reads a task.
@@ -148,8 +148,8 @@ def card_warnings(run: RunFolder, folder: SeedFolder, stand_in: Mapping[str, lis
     """By what each arm was trained with, whatever the study file says now. `stand_in` is for no corpus."""
 
     def trained(name: str, started: dict[str, Any]) -> Iterator[_Arm]:
-        pipeline = Pipeline.from_record(started["recipe"]["scheme"])
-        if started["settings"].get("signal"):
+        pipeline = Pipeline.from_record(started["inputs"]["scheme"])
+        if started["settings"]["signal"]:
             return _named({name: started["settings"]}, pipeline.normaliser)
         return iter([_Arm(name, started["settings"], pipeline)])
 
@@ -162,7 +162,7 @@ def card_warnings(run: RunFolder, folder: SeedFolder, stand_in: Mapping[str, lis
                 if record.exists()
                 else _named({name: settings}, run.normaliser())
             )
-    sources = started["recipe"]["corpus"]
+    sources = started["inputs"]["corpus"]
     sample = (
         _sample(lambda: CleanCorpus.open(run.shared("corpus", sources))) if sources else _joined(stand_in)
     )
@@ -176,7 +176,7 @@ def _named(settings: Mapping[str, dict[str, Any]], normaliser: int) -> Iterator[
     """The arms whose schemes can be found here. Any other is checked on the machine that runs it."""
     for name, own in settings.items():
         with contextlib.suppress(XlmindicError):
-            yield _Arm(name, own, Pipeline((own.get("signal") or own)["scheme"], normaliser))
+            yield _Arm(name, own, Pipeline((own["signal"] or own)["scheme"], normaliser))
 
 
 def scheme_warnings(checks: Sequence[SchemeCheck]) -> list[str]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from upath import UPath
 
-from xlmindic.core.done import Record, file_checksum, fingerprint
+from xlmindic.core.checksums import file_checksum, fingerprint
+from xlmindic.core.done import Record
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, atomic_write, cache_folder, is_file, is_folder, write_text
 from xlmindic.core.languages import Language, lookup_language

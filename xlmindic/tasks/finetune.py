@@ -282,6 +282,11 @@ class FineTuning:
             for own in map(iter, outputs)
         ]
 
+    def predict_test(self, weights: Weights) -> dict[str, Labels]:
+        """With one seed's `whole_weights`."""
+        grid = DeviceGrid(1, self.batches.devices)
+        return self._predict(grid, grid.put(stacked([self.vocabulary.shrink(weights)]), "seeds"), "test")[0]
+
     def score(self, split: str, predictions: dict[str, Labels]) -> dict[str, dict[str, float]]:
         splits = self.task.splits
         return {code: self.kind.score(splits[code][split], each) for code, each in predictions.items()}

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from xlmindic.core.done import Record, fingerprint
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import Record
 from xlmindic.core.files import AnyPath, as_path
 from xlmindic.core.progress import say, track
 from xlmindic.stats.floors import FloorScore
@@ -31,7 +32,7 @@ Fitted = dict[str, dict[str, dict[str, Any]]]  # the fields of a score, by langu
 
 def ngram_record(task: Task, pipeline: Pipeline, folder: AnyPath) -> Record:
     """Named by all that the floor depends on, so that arms which read the same text share it."""
-    inputs = [task.identity["kind"], task.identity["data"], task.fits, pipeline.record(), _METHOD_VERSION]
+    inputs = [task.kind.name, task.data, task.fits, pipeline.record(), _METHOD_VERSION]
     return Record(as_path(folder) / f"ngrams-{fingerprint(inputs)}.json", "ngram-floor")
 
 

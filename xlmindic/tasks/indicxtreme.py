@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from xlmindic.config.evaluation import TaskConfig
-from xlmindic.core.done import Record, file_checksum, fingerprint
+from xlmindic.core.checksums import file_checksum, fingerprint
+from xlmindic.core.done import Record
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, atomic_write, cache_folder
 from xlmindic.data import hub

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 
 from xlmindic.config.evaluation import TaskConfig
+from xlmindic.core.defaults import Defaults
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import as_path, is_folder
 from xlmindic.core.groups import group_by
@@ -21,7 +22,7 @@ from xlmindic.tasks.files import (
 )
 from xlmindic.tasks.indicxtreme import SOURCES, fetch_sources
 from xlmindic.tasks.kinds import TaskKind, all_kinds, kind_named
-from xlmindic.tasks.presets import PRESETS, preset_of
+from xlmindic.tasks.presets import PRESETS, preset_of, recorded_preset
 from xlmindic.tasks.read import SplitFile
 from xlmindic.tasks.task import Example, Task
 
@@ -37,7 +38,7 @@ def find_task_files(
 
     `revision` gives the commit at which to read a Hub data set; without it, the newest is read.
     """
-    config = _with_defaults(name, config, data)
+    config = with_preset(name, config, data)
     wanted = config.languages or languages
     wanted = wanted and [*wanted, *config.train_languages]
     prefix, preset = config.preset or name, preset_of(config)
@@ -100,7 +101,7 @@ def load_task(
 ) -> Task:
     """`files` are those that `find_task_files` gave, or copies of them."""
     files = dict(files or find_task_files(name, config, languages, data))
-    config, kinds, notes = _with_defaults(name, config, data), all_kinds(), []
+    config, kinds, notes = with_preset(name, config, data), all_kinds(), []
     if config.preset == "inltkh" and not config.languages and len(files) > 1 and "te" in files:
         del files["te"]
         notes.append(
@@ -145,17 +146,20 @@ def _short(text: str) -> str:
     return repr(text if len(text) <= 70 else f"{text[:70]}…")
 
 
-def _with_defaults(name: str, config: TaskConfig, data: str | None) -> TaskConfig:
+def with_preset(
+    name: str, config: TaskConfig, data: str | None, defaults: Defaults | None = None
+) -> TaskConfig:
+    """With its `preset`, `kind`, `protocol` and `train_languages` filled in."""
     preset = (config.preset or name.partition(".")[0]).lower()
     if config.preset and preset not in PRESETS:
         raise XlmindicError(f"task '{name}': there is no preset '{preset}'. {suggest(preset, PRESETS)}")
-    # Users' own tasks had IndicXTREME's names before these were presets, and keep their settings.
+    # IndicXTREME's presets train on English, which a user's own files of such a name may lack.
     is_own = config.path or config.dataset or (data and preset in SOURCES)
     if is_own and not config.preset and preset in (*SOURCES, "flores"):
         preset = ""
     sources = config.train_languages
     if preset in PRESETS and not sources and not config.protocol:
-        sources = PRESETS[preset].train_languages
+        sources = recorded_preset(preset, defaults or Defaults())["train_languages"]
     return dataclasses.replace(
         config,
         preset=preset if preset in PRESETS else None,

@@ -2,9 +2,10 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any
 
 from xlmindic.config.evaluation import Kind, Pooling, TaskConfig
+from xlmindic.core.defaults import Defaults
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,8 @@ class Recipe:
     pooling: Pooling = "first"
     embedding_learning_rate: float | None = None
 
-    ALWAYS_IDENTIFYING = (
-        "batch_size", "learning_rate", "weight_decay", "classifier_dropout", "label_smoothing",
-        "warmup_ratio", "epochs", "steps", "max_length",
-    )  # fmt: skip
+
+RECIPE_KEYS = tuple(field.name for field in dataclasses.fields(Recipe))
 
 
 @dataclass(frozen=True)
@@ -100,10 +99,22 @@ def preset_of(config: TaskConfig) -> Preset:
     return PRESETS.get(config.preset or "", Preset())
 
 
-def resolve_recipe(config: TaskConfig, family_recipe: Literal["epochs", "steps"]) -> Recipe:
-    """The preset's settings for a family's `finetuning_recipe`, then the config's own."""
-    preset, keys = preset_of(config), [field.name for field in dataclasses.fields(Recipe)]
-    chosen = {key: value for key in keys if (value := getattr(config, key)) is not None}
+def recorded_preset(name: str | None, defaults: Defaults) -> dict[str, Any]:
+    """Its `train_languages`, and its recipes by `epochs` and by `steps`, as a run has recorded them."""
+    preset = PRESETS.get(name or "", Preset())
+    today = {"train_languages": preset.train_languages, "epochs": preset.by_epochs, "steps": preset.by_steps}
+    return defaults.table(f"preset {name or 'none'}", today)
+
+
+def chosen_settings(config: TaskConfig) -> dict[str, Any]:
+    """The keys of a recipe that the config gives."""
+    chosen = {key: value for key in RECIPE_KEYS if (value := getattr(config, key)) is not None}
     if config.epochs or config.steps:
         chosen |= {"epochs": config.epochs, "steps": config.steps}
-    return dataclasses.replace(preset.by_steps if family_recipe == "steps" else preset.by_epochs, **chosen)
+    return chosen
+
+
+def resolve_recipe(config: TaskConfig, family_recipe: str, defaults: Defaults | None = None) -> Recipe:
+    """The preset's settings for a family's `finetuning_recipe`, and over them the config's own."""
+    preset = recorded_preset(config.preset, defaults or Defaults())
+    return Recipe(**preset[family_recipe] | chosen_settings(config))

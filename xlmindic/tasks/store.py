@@ -1,8 +1,8 @@
 """An evaluation's folder.
 
 latest.json                 names the settings that finished last, and any search that chose them
-SETTINGS/settings.json      SETTINGS is a fingerprint of the model, the data, the recipe and the precision
-SETTINGS/FIT/seed-N/        result.json, written last; predictions.jsonl; model.safetensors if kept
+SETTINGS/settings.json      the model, the data, the recipe and the precision, which SETTINGS stands for
+SETTINGS/FIT/seed-N/        result.json, written last; predictions.jsonl; model.safetensors or weights.spare
 SETTINGS/FIT/trial-N.json   a seed's score on dev, in a search
 SETTINGS/FIT/zero-shot/     in their place, for a fit that has no training languages
 SETTINGS/tokenizer/         for kept models that have no run folder to take it from; and source.json
@@ -10,27 +10,25 @@ SETTINGS/tokenizer/         for kept models that have no run folder to take it f
 
 import functools
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-import safetensors.numpy
 from upath import UPath
 
-from xlmindic.core.done import Record
-from xlmindic.core.errors import Damaged, XlmindicError
-from xlmindic.core.files import AnyPath, as_path, is_file
-from xlmindic.models.config import EncoderConfig
-from xlmindic.models.families import stored_config
-from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.config.evaluation import TaskConfig
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import FILES, Reader, Record
+from xlmindic.core.files import AnyPath, as_json, as_path
 from xlmindic.stats.scores import Score
-from xlmindic.tasks.presets import Recipe
+from xlmindic.tasks.presets import RECIPE_KEYS, Recipe
 from xlmindic.tasks.search import Search
 from xlmindic.tasks.task import protocol_name
-from xlmindic.tokenizer.base import Tokenizer
 
-LATEST = "latest.json"
-_PREDICTIONS, _MODEL = "predictions.jsonl", "model.safetensors"
+Key = Mapping[str, Any]  # values that a settings.json must hold
+LATEST, _SETTINGS, _PREDICTIONS = "latest.json", "settings.json", "predictions.jsonl"
+MODEL, SPARE = "model.safetensors", "weights.spare"
+_OF_THE_MODEL = ("model", "pretrain_seed", "kind", "method", "precision")  # beside its recipe and its text
 _EVALUATE_AGAIN = "Run the same study or evaluation again, which makes it anew."
 
 
@@ -49,11 +47,16 @@ class Evaluation:
 
     folder: UPath
     seed_count: int
+    reader: Reader = field(default=FILES, compare=False)
 
     @classmethod
     def latest(cls, folder: AnyPath) -> "Evaluation":
         latest = latest_record(folder).read()
         return cls(as_path(folder) / latest["settings"], latest["seeds"])
+
+    @property
+    def as_latest(self) -> tuple[str, int]:
+        return self.folder.name, self.seed_count
 
     def mark_latest(self, search: Search | None = None) -> None:
         chosen_by = {"search": search} if search else {}
@@ -61,7 +64,7 @@ class Evaluation:
 
     @property
     def record(self) -> Record:
-        return Record(self.folder / "settings.json", "task-settings", remedy=_EVALUATE_AGAIN)
+        return Record(self.folder / _SETTINGS, "task-settings", remedy=_EVALUATE_AGAIN)
 
     @property
     def source(self) -> Record:
@@ -70,11 +73,16 @@ class Evaluation:
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        return self.record.read()
+        return self.reader.read(self.record) or self.record.read()  # which says why there are none
+
+    def has(self, key: Key) -> bool:
+        """A task that fine-tunes nothing has no precision to choose."""
+        names = key.keys() if self.is_fine_tuned else key.keys() - {"precision"}
+        return all(self.settings[name] == as_json(key[name]) for name in names)
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(**self.settings["recipe"])
+        return Recipe(**{key: self.settings[key] for key in RECIPE_KEYS})
 
     @property
     def pretrained(self) -> str:
@@ -103,14 +111,17 @@ class Evaluation:
 
     def progress(self) -> int:
         """The count of its results and trials."""
-        fits = self.settings["fits"] if self.record.is_done() else ()
-        trials = (self.trial(fit, seed) for fit in fits for seed in range(self.seed_count))
-        return len(self.finished()) + sum(trial.is_done() for trial in trials)
+        trials = (self.trial(fit, seed) for fit in self.settings["fits"] for seed in range(self.seed_count))
+        return len(self.finished()) + sum(map(self.reader.is_done, trials))
+
+    def missing_seeds(self, fit: str, with_models: bool) -> list[int | None]:
+        needed = {"model_kept": True} if with_models and self.is_fine_tuned else {}
+        return [seed for seed in self.seeds if not self.is_saved(fit, seed, **needed)]
 
     def best_seed(self, fit: str) -> int | None:
         """On dev, of those that are saved. The first wins a tie."""
-        results = {seed: self.result(fit, seed) for seed in range(self.seed_count)}
-        scores = {seed: result.read()["dev"] for seed, result in results.items() if result.is_done()}
+        results = {seed: self.reader.read(self.result(fit, seed)) for seed in range(self.seed_count)}
+        scores = {seed: result["dev"] for seed, result in results.items() if result}
         return max(scores, key=scores.__getitem__, default=None)
 
     def drop_beaten(self, fit: str) -> None:
@@ -120,21 +131,29 @@ class Evaluation:
             return
         for record in (self.result(fit, seed) for seed in self.seeds if seed != best):
             if record.is_done(kept_as_best=True):
-                result = record.read()
-                del result["version"], result["checksums"][_MODEL]
-                record.write(**result | {"model_kept": False, "kept_as_best": False})
-                record.file(_MODEL).unlink(missing_ok=True)
+                checksums = record.read()["checksums"]
+                del checksums[MODEL]
+                record.update(model_kept=False, kept_as_best=False, checksums=checksums)
+                record.file(MODEL).unlink(missing_ok=True)
+
+    def stored_weights(self, fit: str, seed: int) -> bytes | None:
+        """Of a seed that is saved, if it has any that are sound."""
+        record = self.result(fit, seed)
+        for name in (MODEL, SPARE):
+            if self.reader.has(record.file(name)) and record.is_whole(name):
+                return record.read_file(name)
+        return None
 
     def is_saved(self, fit: str, seed: int | None, **values: Any) -> bool:
         """Whether its result is sound and holds these values. Its predictions may have been deleted."""
         record = self.result(fit, seed)
-        if is_file(record.file(_PREDICTIONS)):
-            return record.is_whole(_PREDICTIONS, **values)
-        return record.is_done(**values)
+        if self.reader.has(record.file(_PREDICTIONS)):
+            return self.reader.is_whole(record, _PREDICTIONS, **values)
+        return self.reader.is_done(record, **values)
 
     def finished(self) -> list[Record]:
-        fits = self.settings["fits"] if self.record.is_done() else ()
-        return [result for fit in fits for seed in self.seeds if (result := self.result(fit, seed)).is_done()]
+        results = (self.result(fit, seed) for fit in self.settings["fits"] for seed in self.seeds)
+        return list(filter(self.reader.is_done, results))
 
     def save(
         self,
@@ -142,100 +161,79 @@ class Evaluation:
         seed: int | None,
         result: Mapping[str, Any],
         predictions: Mapping[str, Iterable[dict[str, Any]]],
-        weights: Weights | None = None,
+        weights: Mapping[str, bytes],
     ) -> None:
+        """`weights` has them under the name MODEL or SPARE, or is empty."""
         lines = (
             json.dumps({"language": code, "index": index, **row}, ensure_ascii=False) + "\n"
             for code, rows in predictions.items()
             for index, row in enumerate(rows)
         )
-        files = {_PREDICTIONS: "".join(lines).encode()}
-        files |= {} if weights is None else {_MODEL: safetensors.numpy.save(weights)}
-        self.result(fit, seed).write_with(files, **result, model_kept=weights is not None)
+        files, record = {_PREDICTIONS: "".join(lines).encode(), **weights}, self.result(fit, seed)
+        record.undo()
+        for name in {MODEL, SPARE} - files.keys():
+            record.file(name).unlink(missing_ok=True)
+        record.write_with(files, **result, model_kept=MODEL in files)
 
     def scores(self, arm: str, task: str) -> list[Score]:
         """By language, then seed, then metric."""
-        config, pretrain_seed = self.settings["task"], self.settings["pretrain_seed"]
+        config, pretrain_seed = self.settings, self.settings["pretrain_seed"]
         protocol = protocol_name(config["protocol"], config["train_languages"], self.is_fine_tuned)
-        unrecorded = "" if self.is_fine_tuned else "float32"
         scores = []
         for fit in self.settings["fits"]:
             results = {seed: self.result(fit, seed).read() for seed in self.seeds}
             for code in results[self.seeds[0]]["test"]:
                 for seed, result in results.items():
-                    how = {"protocol": protocol, "precision": result.get("precision", unrecorded)}
+                    how = {"protocol": protocol, "precision": result["precision"]}
                     for metric, fields in result["test"][code].items():
                         scores.append(Score(arm, task, code, metric, pretrain_seed, seed, **how, **fields))
         return scores
 
 
-@dataclass(frozen=True)
-class FineTuned:
-    """A model that an evaluation kept."""
+class Evaluations:
+    """Those in one task's folder. Each is found by what its settings.json holds, whatever its name."""
 
-    kind: str
-    labels: tuple[str, ...]  # by id; empty for multiple choice
-    config: EncoderConfig
-    weights: Weights  # `encoder.*` and the head's
-    recipe: Recipe
-    languages: tuple[str, ...]  # that it was fine-tuned on
-    seed: int
-    scores: dict[str, dict[str, float]]  # on test, by language and then metric
-    pretrained: str  # the `identity` of the model that it started from, whose tokenizer it needs
-    tokenizer_folder: UPath | None  # where `keep_tokenizer` saved that
-
-
-def keep_tokenizer(folder: AnyPath, model: Pretrained) -> None:
-    """Beside the last evaluation's settings, so that its kept models load and export on their own."""
-    saved = Evaluation.latest(folder)
-    if saved.is_fine_tuned and not Tokenizer.record(saved.folder / "tokenizer").is_whole():
-        model.tokenizer.save(saved.folder / "tokenizer")
-    if saved.is_fine_tuned:
-        saved.source.once(lambda: {"name": model.name})
-
-
-def load_finetuned(folder: AnyPath, language: str | None = None, seed: int | None = None) -> FineTuned:
-    """From the folder that `evaluate` was given: this seed's model, or else the best on dev.
-
-    `language` chooses among the models of the per-language protocol.
-    """
-    saved = Evaluation.latest(folder)
-    settings, kind = saved.settings, saved.settings["task"]["kind"]
-    if not saved.is_fine_tuned:
-        raise XlmindicError(f"{folder} is a {kind} task, which fine-tunes no model. Use the pretrained one.")
-    fit = _choose_fit(folder, settings["fits"], language)
-    records = {n: saved.result(fit, n) for n in range(saved.seed_count) if seed in (None, n)}
-    # A damaged result is refused: to pass over it could choose another seed.
-    stored = {number: record.read() for number, record in records.items() if record.exists()}
-    results = {number: result for number, result in stored.items() if result.get("model_kept")}
-    if not results:
-        which = "" if seed is None else f" of seed {seed}"
-        raise XlmindicError(
-            f"{folder} holds no model{which}. Evaluate again with the task's keep_model = true."
+    def __init__(self, folder: AnyPath, config: TaskConfig, reader: Reader = FILES) -> None:
+        self._folder, self._config, self._reader = as_path(folder), config, reader
+        self._latest = reader.read(latest_record(folder))
+        found = (
+            Evaluation(path, config.seeds, reader) for path in reader.folders_with(self._folder, _SETTINGS)
         )
-    best = max(results, key=lambda number: results[number]["dev"])
-    result, tokenizer = results[best], saved.folder / "tokenizer"
-    try:
-        weights = safetensors.numpy.load(records[best].read_file(_MODEL))
-    except safetensors.SafetensorError:  # earlier releases kept no checksum
-        raise Damaged(records[best].file(_MODEL), records[best].remedy) from None
-    return FineTuned(
-        kind=kind,
-        labels=tuple(result["labels"]),
-        config=stored_config(settings["config"]),
-        weights=weights,
-        recipe=saved.recipe,
-        languages=tuple(settings["fits"][fit]),
-        seed=best,
-        scores={code: {m: s["value"] for m, s in scores.items()} for code, scores in result["test"].items()},
-        pretrained=saved.pretrained,
-        tokenizer_folder=tokenizer if Tokenizer.record(tokenizer).exists() else None,
-    )
+        self._all = [each for each in found if reader.read(each.record)]
 
+    def find(self, key: Key) -> Evaluation | None:
+        """Of several that fit, as `auto` fits every precision, the one that has come furthest."""
+        matching = [each for each in self._all if each.has(key)]
+        if len(matching) < 2:
+            return next(iter(matching), None)
+        return max(
+            matching, key=lambda each: (each.progress(), each.folder.name == self._latest.get("settings"))
+        )
 
-def _choose_fit(folder: AnyPath, fits: dict[str, list[str]], language: str | None) -> str:
-    if language in fits:
-        return language
-    if len(fits) == 1 and (language is None or "all" in fits):
-        return next(iter(fits))
-    raise XlmindicError(f"{folder} has a model for each of {', '.join(fits)}. Choose one of these languages.")
+    def add(self, key: Key, **facts: Any) -> Evaluation:
+        added = Evaluation(self._folder / fingerprint(key), self._config.seeds)
+        added.record.write(**key, **facts)
+        self._all.append(added)
+        return added
+
+    def trained_like(self, saved: Evaluation, fit: str) -> list[Evaluation]:
+        """Those whose seeds of this fit are the same models. They may be scored on other test text."""
+        key = {name: saved.settings[name] for name in (*RECIPE_KEYS, *_OF_THE_MODEL)}
+        text = saved.settings["trained_on"].get(fit)
+        others = (each for each in self._all if text and each.settings["trained_on"].get(fit) == text)
+        return [saved, *(each for each in others if each != saved and each.has(key))]
+
+    def left(self, key_with: Callable[[dict[str, Any]], Key]) -> float:
+        """The fraction of the work that is still to do. `key_with` takes the settings that a search chose."""
+        search = Search(**self._latest["search"]) if "search" in self._latest else None
+        if (search.grid if search else {}) != as_json(self._config.grid):
+            return 1
+        if not (saved := self.find(key_with(search.chosen if search else {}))):
+            return 1
+        fits, keep_model = saved.settings["fits"], self._config.keep_model
+        count = sum(len(saved.missing_seeds(fit, keep_model is True)) for fit in fits)
+        if not count and keep_model == "best" and saved.is_fine_tuned:
+            count = sum(not saved.is_saved(fit, saved.best_seed(fit), model_kept=True) for fit in fits)
+        if not count and (self._latest.get("settings"), self._latest.get("seeds")) != saved.as_latest:
+            count = 1
+        return count / (len(fits) * len(saved.seeds))

@@ -2,23 +2,25 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xlmindic.config.evaluation import TaskConfig
-from xlmindic.core.done import fingerprint, identity
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.defaults import Defaults
 from xlmindic.text.normaliser import normalise
 
 if TYPE_CHECKING:
     from xlmindic.tasks.kinds import TaskKind
 
-# Raised whenever the same data and settings would give other scores, so that old seeds are not mixed in.
+# Raise it whenever the same data and settings would give other scores, so that old seeds are not mixed in.
 METHOD_VERSION = 1
 
+_LEARNT = ("train", "dev")
 Labels = Sequence[tuple[str, ...]]  # one tuple to an example
 
 
-# It is fingerprinted as a list of these three fields, so a new one would orphan every released result.
+# Stored results are found by a fingerprint of these fields, so a kind's own data goes in `parts`.
 class Example(NamedTuple):
     text: str  # for tagging, the words with spaces between them
     labels: tuple[str, ...]  # the class, the right option's text, or a tag for each word
@@ -40,6 +42,8 @@ class Task:
     config: TaskConfig  # with `preset` and `protocol` filled in
     splits: dict[str, dict[str, list[Example]]]  # by language, then train, dev or test
     notes: tuple[str, ...] = ()  # rows left out, and whatever else a reader of the scores should know
+    defaults: Defaults = field(default_factory=Defaults, compare=False)  # of its run, or else today's
+    method: int = METHOD_VERSION
 
     def languages(self, split: str = "test") -> tuple[str, ...]:
         return tuple(language for language, splits in self.splits.items() if split in splits)
@@ -47,7 +51,7 @@ class Task:
     def examples(self, split: str, languages: Sequence[str]) -> list[Example]:
         return [example for language in languages for example in self.splits[language].get(split, ())]
 
-    def labels(self, languages: Sequence[str], splits: Sequence[str] = ("train", "dev")) -> list[str]:
+    def labels(self, languages: Sequence[str], splits: Sequence[str] = _LEARNT) -> list[str]:
         examples = (example for split in splits for example in self.examples(split, languages))
         return sorted({label for example in examples for label in example.labels})
 
@@ -72,10 +76,22 @@ class Task:
         return {code: sum(comparable(e) in texts for e in self.splits[code]["test"]) for code in fit.test}
 
     @functools.cached_property
-    def identity(self) -> dict[str, Any]:
-        """JSON that changes whenever a seed's scores could."""
-        data = {language: fingerprint(splits) for language, splits in self.splits.items()}
-        return identity(self.config) | {"kind": self.kind.name, "data": data, "method": METHOD_VERSION}
+    def data(self) -> dict[str, str]:
+        """A fingerprint of each language's examples."""
+        return {language: fingerprint(splits) for language, splits in self.splits.items()}
+
+    @functools.cached_property
+    def trained_on(self) -> dict[str, str]:
+        """For each fit, a fingerprint of all that it learns from. No test example counts."""
+        return {
+            fit.name: fingerprint([[code, self.examples(s, [code])] for code in fit.train for s in _LEARNT])
+            for fit in self.fits
+        }
+
+    def with_settings(self, **settings: Any) -> "Task":
+        changed = replace(self, config=replace(self.config, **settings))
+        vars(changed).update(data=self.data, trained_on=self.trained_on)  # they are slow to compute again
+        return changed
 
 
 def protocol_name(protocol: str | None, train_languages: Sequence[str], is_fine_tuned: bool) -> str:

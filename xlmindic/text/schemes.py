@@ -1,9 +1,11 @@
 """The schemes: built in, from a file, or from a stored record."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from xlmindic.core.defaults import Defaults
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.text.builtin import TABLES
 from xlmindic.text.libraries import LIBRARIES, installed_version
@@ -55,18 +57,30 @@ class Scheme:
         return scheme
 
 
+def _key(name: str) -> str:
+    return name.lower().replace(" ", "").replace("-", "").replace("_", "")
+
+
+def at_recorded_versions(names: Sequence[str], defaults: Defaults) -> list[str]:
+    """A run keeps the versions that were the newest when it began."""
+    newest = {key: max(versions) for key, versions in TABLES.items()}
+    recorded = defaults.table("schemes", newest)
+    older = {key: version for key, version in recorded.items() if version != newest.get(key)}
+    return [f"{name}@{older[_key(name)]}" if _key(name) in older else name for name in names]
+
+
 def find_scheme(name: str, normaliser: int = NORMALISER_VERSION) -> Scheme:
-    """The newest version of a built-in scheme, or the table file at the path `name`."""
-    key = name.lower().replace(" ", "").replace("-", "").replace("_", "")
-    if key in TABLES:
-        return Scheme(key, max(TABLES[key]), None, normaliser)
+    """A built-in scheme, at its newest version or as in `iso15919@1`, or the table file at that path."""
+    key, _, version = _key(name).partition("@")
+    if key in TABLES and version in ("", *map(str, TABLES[key])):
+        return Scheme(key, int(version or max(TABLES[key])), None, normaliser)
     if key in LIBRARIES:
         return Scheme(key, installed_version(key), None, normaliser)
     return _read_scheme(name, normaliser)
 
 
 def _read_scheme(name: str, version: int) -> Scheme:
-    from xlmindic.core.done import fingerprint
+    from xlmindic.core.checksums import fingerprint
     from xlmindic.core.files import as_path, is_file
 
     path = as_path(name)

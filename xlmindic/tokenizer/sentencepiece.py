@@ -48,7 +48,7 @@ class SentencePieceTokenizer(Tokenizer):
         record = cls.record(folder)
         stored, path = record.read(), record.file(_MODEL)
         model = path.read_bytes() if is_file(path) else b""
-        if hashlib.sha256(model).hexdigest() != stored["model_sha256"]:  # which every release has kept
+        if hashlib.sha256(model).hexdigest() != stored["model_sha256"]:
             raise Damaged(path, f"It is missing, or is not the model that was saved. {record.remedy}")
         return cls(model, Pipeline.from_record(stored["pipeline"]))
 

@@ -16,7 +16,9 @@ import numpy as np
 from flax import nnx
 
 from xlmindic.config.evaluation import Pooling
-from xlmindic.config.training import Masking, ModelConfig
+from xlmindic.config.schema import with_defaults
+from xlmindic.config.training import Masking, ModelConfig, default_heads
+from xlmindic.core.defaults import Defaults
 from xlmindic.core.errors import Unsupported, XlmindicError
 from xlmindic.models.config import Compute, EncoderConfig
 from xlmindic.models.dropout import dropout, split_key
@@ -97,6 +99,11 @@ class MaskedLanguageModel(nnx.Module):
         return {"pooler.kernel": (size, size), "pooler.bias": (size,)} if pools else {}
 
     @classmethod
+    def shape_defaults(cls, width: int) -> dict[str, Any]:
+        """For the keys of [model] that follow from the family and its hidden size."""
+        return {"heads": default_heads(width), "ffn_size": 4 * width}
+
+    @classmethod
     def from_study(cls, model: ModelConfig, **shape: Any) -> EncoderConfig:
         """From a [model] table. `shape` has the fields that every family reads alike from it."""
         return cls.config_class(**shape)
@@ -161,9 +168,17 @@ def family_of(config: EncoderConfig | str) -> Family:
     return all_families()[name]
 
 
+def training_defaults(family: Family, defaults: Defaults) -> dict[str, Any]:
+    """Its `masking`, and the `recipe` and `pooling` of its fine-tuning, as a run has recorded them."""
+    pooling = "mean" if family.mean_pooling else "first"
+    today = {"masking": family.masking, "recipe": family.finetuning_recipe, "pooling": pooling}
+    return defaults.table(f"family {family.model_type}", today)
+
+
 def encoder_config(model: ModelConfig, vocab_size: int, sequence_length: int) -> EncoderConfig:
     """The encoder that a study's [model] table describes."""
     family = family_of(model.family)
+    model = with_defaults(model, family.shape_defaults(model.hidden_size))
     keys = (key for each in all_families().values() for key in each.study_keys)
     own = {key: value for key in keys if (value := getattr(model, key)) is not None}
     if foreign := [key for key in own if key not in family.study_keys]:
@@ -177,8 +192,8 @@ def encoder_config(model: ModelConfig, vocab_size: int, sequence_length: int) ->
         output_embedding_size=model.output_embedding_size or model.hidden_size,
         hidden_size=model.hidden_size,
         layers=model.layers,
-        heads=model.head_count,
-        ffn_size=model.ffn_size or 4 * model.hidden_size,
+        heads=model.heads,
+        ffn_size=model.ffn_size,
         max_length=model.max_length or sequence_length,
         dropout=model.dropout,
         attention_dropout=model.dropout,

@@ -27,6 +27,14 @@ from xlmindic.models.pretrained import Weights
 from xlmindic.models.products import select
 
 _VECTORS_STD = 0.3
+_PUBLISHED = {
+    "attention": ("global", "local", "local"),
+    "window": 64,
+    "global_theta": 160_000.0,
+    "local_theta": 10_000.0,
+    "embedding_dropout": 0.0,
+    "head_activation": "gelu",
+}
 _LAYER_TYPES = {"global": "full_attention", "local": "sliding_attention"}
 _ONLY_VALUE = {
     **dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias", "causal_mask"), False),
@@ -68,6 +76,11 @@ class ModernBertConfig(EncoderConfig):
     local_theta: float = 10_000.0
     embedding_dropout: float = 0.0
     head_activation: str = "gelu"
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Its own fields count where they depart from the published model."""
+        return {key: value for key, value in vars(self).items() if (key, value) not in _PUBLISHED.items()}
 
     def __post_init__(self) -> None:
         # One spelling, whether it came from a study, from JSON or from transformers.
@@ -188,6 +201,11 @@ class ModernBert(MaskedLanguageModel):
         return {"transform.dense.kernel": (size, size), "transform.norm.scale": (size,)}
 
     @classmethod
+    def shape_defaults(cls, width: int) -> dict[str, Any]:
+        own = {key: getattr(ModernBertConfig, key) for key in cls.study_keys}
+        return super().shape_defaults(width) | {"ffn_size": 3 * width // 2} | own
+
+    @classmethod
     def from_study(cls, model: ModelConfig, **shape: Any) -> EncoderConfig:
         size = model.hidden_size
         if model.output_embedding_size or model.embedding_size not in (size, ModelConfig.embedding_size):
@@ -195,7 +213,7 @@ class ModernBert(MaskedLanguageModel):
                 "ModernBERT's embeddings have its hidden_size. Remove 'embedding_size' and "
                 "'output_embedding_size'."
             )
-        shape |= {"embedding_size": size, "ffn_size": model.ffn_size or 3 * size // 2}
+        shape["embedding_size"] = size
         return ModernBertConfig(**shape, segment_types=0, norm_epsilon=1e-5, embedding_dropout=model.dropout)
 
     @classmethod

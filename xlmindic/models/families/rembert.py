@@ -28,6 +28,10 @@ class RemBert(Bert):
     }
 
     @classmethod
+    def shape_defaults(cls, width: int) -> dict[str, Any]:
+        return super().shape_defaults(width) | {"output_embedding_size": width}
+
+    @classmethod
     def from_study(cls, model: ModelConfig, **shape: Any) -> EncoderConfig:
         return EncoderConfig(**shape, tied_decoder=False)
 

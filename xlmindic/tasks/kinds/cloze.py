@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.progress import track
 from xlmindic.models.config import Compute, EncoderConfig

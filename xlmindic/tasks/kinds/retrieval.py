@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from xlmindic.core.done import fingerprint
+from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.encode import frame, pooled_states
 from xlmindic.models.pretrained import Pretrained

@@ -1,7 +1,5 @@
 """One Cloud TPU, through gcloud. The launcher's only way to the cloud."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -11,26 +9,17 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TextIO
+from typing import Any, TextIO
 
-RUNTIMES = {
-    "v3": "tpu-ubuntu2204-base",
-    "v4": "tpu-ubuntu2204-base",
-    "v5litepod": "v2-alpha-tpuv5-lite",
-    "v5p": "v2-alpha-tpuv5",
-    "v6e": "v2-alpha-tpuv6e",
-}
+from xlmindic.core.errors import XlmindicError
+
 VM, QUEUE = "tpu-vm", "queued-resources"
 _ANSWER_SECONDS, _WORK_SECONDS = 300, 3600
 _DELETE_ATTEMPTS = 10
 _NO_OBJECT = re.compile("matched no objects|No URLs matched")
 
 
-class LaunchError(Exception):
-    """Ends the launcher, with a message."""
-
-
-class GcloudError(LaunchError):
+class GcloudError(XlmindicError):
     """May pass by itself: a dropped connection, no capacity, or a preemption under way."""
 
 
@@ -49,6 +38,7 @@ class Tpu:
     zone: str
     project: str | None = None
     dry_run: bool = False
+    was_called: bool = field(default=False, init=False)  # whether gcloud has been run
     _last_seen: str = field(default="", init=False)
     _is_being_created: bool = field(default=False, init=False)
 
@@ -139,14 +129,15 @@ class Tpu:
         if self.dry_run:
             show(shlex.join(command) + "\n")
             return ""
+        self.was_called = True
         # Its output joins our own messages, so that a closed stdout cannot fail it.
-        output = {"capture_output": True} if capture else {"stdout": sys.stderr}
+        output: dict[str, Any] = {"capture_output": True} if capture else {"stdout": sys.stderr}
         try:
             done = subprocess.run(
                 command, stdin=subprocess.DEVNULL, errors="replace", timeout=seconds, **output
             )
         except FileNotFoundError:
-            raise LaunchError("gcloud is not installed. Install the Google Cloud CLI and log in.") from None
+            raise XlmindicError("gcloud is not installed. Install the Google Cloud CLI and log in.") from None
         except subprocess.TimeoutExpired:
             raise GcloudError(f"gcloud {title} did not end in {seconds:.0f} s.") from None
         if done.returncode:

@@ -4,7 +4,7 @@ import json
 import pytest
 import transformers
 
-from scripts.rehearsal.machines import tpu_compiler
+from tests.rehearsal.machines import tpu_compiler
 
 pytestmark = [
     pytest.mark.slow,

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The part of tpu_launch.py that runs on each TPU worker. It keeps one detached job, its log and its status.
+# The launcher's part on each TPU worker, where it is scripts/tpu_job.sh. It keeps one detached job, its log and its status.
 #   start ID COMMAND...   does nothing while a job runs
 #   report READER         the log's lines that READER has not seen, then READER:STATE:ID:PULSE:CODE
 #   stop [STATE]          SIGTERM, $GRACE seconds for a checkpoint, then SIGKILL; STATE replaces the exit status

@@ -1,4 +1,4 @@
-"""The launcher, tpu_setup.sh and tpu_job.sh run for real, with stand-ins for all that they call.
+"""The launcher, tpu_setup.sh and job.sh run for real, with stand-ins for all that they call.
 
 Nothing here reaches a cloud or loads JAX: the workers' Python is a stand-in too.
 """
@@ -19,13 +19,15 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from xlmindic.launch.tpu import actions
+
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the workers' scripts are for Linux")
 
 PREPARED = "bucket/bucket/run/_shared/prepared.json"
 STUDY = ("my study.toml", "--out", "gs://bucket/run")
 STAND_INS = {
-    "gcloud": f'exec {sys.executable} -IS {ROOT / "scripts/rehearsal/gcloud.py"} "$@"',
+    "gcloud": f'exec {sys.executable} -IS {ROOT / "tests/rehearsal/gcloud.py"} "$@"',
     "sudo": "exit 1",
     "python3": 'echo "pip" >>$CLOUD/setup; mkdir -p "${@: -2:1}/bin"; cp $CLOUD/bin/uv "${@: -2:1}/bin"',
     "uv": 'echo "uv $*" >>$CLOUD/setup; mkdir -p .venv/bin; cp $CLOUD/bin/{python,xlmindic} .venv/bin',
@@ -70,7 +72,7 @@ class Cloud:
         self.set(PREPARED, json.dumps(record | changes))
 
     def launch(self, action="run", *flags, study=STUDY, **pipes):
-        command = [sys.executable, ROOT / "scripts/tpu_launch.py", action, "my-tpu", "--zone", "zone-a"]
+        command = [sys.executable, "-m", "xlmindic", "launch", action, "my-tpu", "--zone", "zone-a"]
         command += ["--tpu", "v3-32", "--poll", "0.01", *flags, "--", *study] if action == "run" else flags
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | pipes
         self.launchers.append(subprocess.Popen(command, cwd=self.folder, env=self.env, **pipes))
@@ -113,7 +115,7 @@ def warns_last(output):
     return (
         last.startswith("WARNING")
         and "billed" in last
-        and last.endswith("tpu_launch.py delete my-tpu --zone zone-a")
+        and last.endswith("xlmindic launch delete my-tpu --zone zone-a")
     )
 
 
@@ -128,7 +130,11 @@ def cloud(tmp_path):
 
 
 def test_shell_scripts_pass_shellcheck():
-    scripts = [ROOT / "tpu_setup.sh", *(ROOT / f"scripts/{name}.sh" for name in ("tpu_job", "setup", "test"))]
+    scripts = [
+        ROOT / "tpu_setup.sh",
+        ROOT / "xlmindic/launch/tpu/job.sh",
+        *(ROOT / f"scripts/{name}.sh" for name in ("setup", "test")),
+    ]
     subprocess.run([Path(sys.executable).with_name("shellcheck"), *scripts], check=True)
 
 
@@ -375,9 +381,8 @@ def test_mistakes_are_refused_before_a_tpu_exists(cloud):
     assert "gs://BUCKET/RUN" in ended(cloud.launch(study=("my study.toml", "--out", "runs/a")), 1)
     assert "name a study file" in ended(cloud.launch(study=("missing.toml", "--out", "gs://a/b")), 1)
     assert "give --runtime" in ended(cloud.launch("run", "--tpu", "v9-8"), 1)
-    assert "NAME=VALUE" in ended(cloud.launch("run", "--env", "-i"), 2) + ended(
-        cloud.launch("run", "--env=x"), 1
-    )
+    assert "NAME=VALUE" in ended(cloud.launch("run", "--env", "-i"), 1)
+    assert "above 0" in ended(cloud.launch("run", "--stall", "0"), 2)
     assert not cloud.lines("calls")
     cloud.set("fail-create")
     assert "create failed" in ended(cloud.launch(), 1).splitlines()[-1]
@@ -415,3 +420,21 @@ def test_the_constraints_pin_all_that_a_tpu_needs_and_name_nothing_else():
         Requirement, [*project["dependencies"], *project["optional-dependencies"]["gcs"], "libtpu"]
     ):
         assert pins[needed.name.lower()] in needed.specifier
+
+
+@pytest.mark.slow
+def test_an_installed_wheel_sends_what_a_checkout_does(tmp_path):
+    prefix, study = tmp_path / "prefix", ROOT / "configs/albert.toml"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--ignore-installed"]
+    subprocess.run([*install, "--prefix", prefix, ROOT], check=True)
+    [installed] = prefix.glob("lib/*/site-packages")
+    script = f"""
+import pathlib, sys, sysconfig
+sysconfig.get_path = lambda name: {str(prefix)!r}
+from xlmindic.launch.tpu import actions
+assert actions.__file__.startswith({str(installed)!r})
+print(actions.pack(pathlib.Path({str(study)!r}), pathlib.Path("a.tar.gz")))
+"""
+    environment = os.environ | {"PYTHONPATH": str(installed)}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True)
+    assert done.stdout.decode().strip() == actions.pack(study, tmp_path / "b.tar.gz"), done.stderr

@@ -1,7 +1,5 @@
 """Keep one study running on one TPU until it ends."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import time
@@ -13,10 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tpu_cloud import QUEUE, VM, GcloudError, LaunchError, Status, Tpu, say, show
+from xlmindic.core.errors import XlmindicError
+from xlmindic.launch.tpu.cloud import QUEUE, VM, GcloudError, Status, Tpu, say, show
 
 CODE = "xlmindic-code"  # in each worker's home folder
-JOB = f"{CODE}/scripts/tpu_job.sh"
+JOB_SCRIPT = "scripts/tpu_job.sh"  # where job.sh lies in it
+JOB = f"{CODE}/{JOB_SCRIPT}"
 _GONE = ("PREEMPTED", "TERMINATED", "SUSPENDED", "FAILED")
 _QUEUED = ("ACCEPTED", "WAITING_FOR_RESOURCES")  # not billed, so waited on without a limit
 # UNHEALTHY_TENSORFLOW is about the machine's own software, not ours: there the pulse decides.
@@ -46,7 +46,7 @@ class Launch:
 
 
 class Report(NamedTuple):
-    """One worker's answer. A job of an earlier launcher has neither pulse nor code."""
+    """One worker's answer."""
 
     state: str
     identity: str
@@ -98,9 +98,8 @@ class Supervisor:
         if not is_present:
             self._trouble_since.pop(trouble, None)
             return False
-        return time.monotonic() - self._trouble_since.setdefault(trouble, time.monotonic()) > self._limit(
-            trouble
-        )
+        since = self._trouble_since.setdefault(trouble, time.monotonic())
+        return time.monotonic() - since > self._limit(trouble)
 
     def _limit(self, trouble: str) -> float:
         return _PATIENCE[trouble] * self._launch.stall_seconds
@@ -116,12 +115,12 @@ class Supervisor:
             raise
         name, state = self._tpu.name, status.state
         if state == "ABSENT" and self._should_exist:
-            raise LaunchError(f"{name} was deleted. Run this command again to resume the study.")
+            raise XlmindicError(f"{name} was deleted. Run this command again to resume the study.")
         if state in (*_GONE, *_QUEUED, "ABSENT", "CREATING", "PROVISIONING"):
             self.is_idle = True
         if state == "STOPPED" or (state == "FAILED" and not self._was_ready):
             self.is_idle = state == "FAILED"
-            raise LaunchError(f"{name} is {state}. {status.detail or 'Look at it with gcloud.'}")
+            raise XlmindicError(f"{name} is {state}. {status.detail or 'Look at it with gcloud.'}")
         if self._is_condemned or state in (*_GONE, "ABSENT"):
             self._renew(status)
             return False
@@ -130,7 +129,7 @@ class Supervisor:
         self._should_exist |= state in ("READY", *_QUEUED)  # not CREATING: a failed `create` clears up
         if self._outlasts("state", state not in ("READY", *_QUEUED)):
             if state in ("DELETING", "STOPPING"):  # at someone's wish, so it is not ours to replace
-                raise LaunchError(f"{name} has been {state} for {self._minutes('state')}.")
+                raise XlmindicError(f"{name} has been {state} for {self._minutes('state')}.")
             self._condemn("faulty TPUs", f"{name} has not been ready for {self._minutes('state')}")
         elif self._outlasts("health", state == "READY" and status.health in _SICK):
             with suppress(GcloudError):
@@ -179,10 +178,12 @@ class Supervisor:
         states = {report.state for report in reports}
         self.is_idle = "running" not in states
         if any(each.state == "running" and each.identity != self._launch.identity for each in reports):
-            raise LaunchError(f"{self._tpu.name} is running another study. Stop it, or choose another name.")
+            raise XlmindicError(
+                f"{self._tpu.name} is running another study. Stop it, or choose another name."
+            )
         if "stopped" in states and self._was_started:
             self.is_idle = False
-            raise LaunchError("the study was stopped. Run this command again to resume it.")
+            raise XlmindicError("the study was stopped. Run this command again to resume it.")
         if not self._is_started:
             self._begin(reports)
         elif endings := states - {"running", "0"}:
@@ -215,7 +216,7 @@ class Supervisor:
         has_run_long = time.monotonic() - self._started_at > _RECOVERED * self._launch.stall_seconds
         if before and before != pulses and has_run_long:
             self._in_a_row.clear()
-        if self._outlasts("pulse", before == pulses and all(pulses)):
+        if self._outlasts("pulse", before == pulses):
             what = f"no work has advanced for {self._minutes('pulse')}"
             if self._has_hung:
                 self._condemn("hangs", f"{what}, for the second time on this TPU")
@@ -227,7 +228,7 @@ class Supervisor:
     def _recover(self, endings: set[str]) -> None:
         self._stop()  # the other workers would wait for ever
         if "refused" in endings:
-            raise LaunchError(
+            raise XlmindicError(
                 "the study stopped with an error; see its log above. Mend it and run this again."
             )
         self._count("crashes", f"the study ended early ({', '.join(sorted(endings))})")
@@ -239,7 +240,7 @@ class Supervisor:
         if count >= _BUDGETS[kind] or self._faults >= _MAX_FAULTS:
             tally = f"{count} {kind} in a row" if count >= _BUDGETS[kind] else f"{self._faults} faults"
             self.is_idle = True
-            raise LaunchError(f"{what}, and that is {tally}. See the log above.")
+            raise XlmindicError(f"{what}, and that is {tally}. See the log above.")
         wait = min(self._launch.poll_seconds * 2 ** (count - 1), _MAX_BACK_OFF_SECONDS)
         self._is_started, self._start_after = False, time.monotonic() + wait
         say(f"{what}. {remedy or f'Starting again in {wait:g} s.'}")
@@ -265,12 +266,12 @@ class Supervisor:
         self._tpu.run(shlex.join(["bash", JOB, "start", launch.identity, *launch.command]))
 
     def _report_command(self) -> str:
-        return f"if [ -f {JOB} ]; then bash {JOB} report {self._reader}; else echo {self._reader}:none:; fi"
+        return f"if [ -f {JOB} ]; then bash {JOB} report {self._reader}; else echo {self._reader}:none:::; fi"
 
     def _reports(self, workers: int) -> list[Report]:
         """Also prints what is new in the workers' logs."""
         output = self._tpu.run(self._report_command(), capture=True)
-        marker = rf"{self._reader}:(\w+):(\w*)(?::(\w*):(\w*))?\s*"
+        marker = rf"{self._reader}:(\w+):(\w*):(\w*):(\w*)\s*"
         show(re.sub(marker, "", output))
         # Sorted, as workers answer in any order.
         reports = sorted(Report(*found) for found in re.findall(marker, output))

@@ -72,4 +72,4 @@ class Page:
         return f"{command} {self._sizes}" if f"configs/{self.name}.toml" in command else command
 
     def launch(self, flags: str = "") -> str:
-        return self.command("tpu_launch.py run").replace(" -- ", f" --poll {_POLL_SECONDS} {flags} -- ", 1)
+        return self.command("xlmindic launch run").replace(" -- ", f" --poll {_POLL_SECONDS} {flags} -- ", 1)

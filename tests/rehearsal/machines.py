@@ -17,7 +17,7 @@ import psutil
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 WORKERS, DEVICES = 2, 4
-_CHECKOUT = ("xlmindic", "configs", "scripts", "tpu_setup.sh", "pyproject.toml", "README.md", "LICENSE")
+_CHECKOUT = ("xlmindic", "configs", "tpu_setup.sh", "pyproject.toml", "README.md", "LICENSE")
 _SECONDS_FOR_A_COMMAND = 1200
 
 

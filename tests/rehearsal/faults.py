@@ -72,7 +72,7 @@ class Faults:
     def _stop(self, arm: str) -> None:
         self._await_training(arm)
         self._say("the user stops the study")
-        stop = self._user.run(self._page.command("tpu_launch.py stop"))
+        stop = self._user.run(self._page.command("xlmindic launch stop"))
         for command in (stop, self._launcher.finish(1)):
             command.expect("billed" in command.output.splitlines()[-1], "does not end with the TPU's cost")
         self._expect_line(f"{arm}: resuming from step")

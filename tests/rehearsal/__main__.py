@@ -136,7 +136,7 @@ class Rehearsal:
         model, family = export[export.index("--to") + 1], self.page.study["model"]["family"]
         # The tests' environment has torch. Its bytecode is where Python looks by default.
         self.user.run("PYTHONPYCACHEPREFIX= " + shlex.join([sys.executable, "-c", _LOAD, model, family]))
-        self.user.run(self.page.command("tpu_launch.py delete"))
+        self.user.run(self.page.command("xlmindic launch delete"))
 
 
 def rehearse(options: argparse.Namespace, work: Path, storage: Storage) -> str:
@@ -159,7 +159,7 @@ def rehearse(options: argparse.Namespace, work: Path, storage: Storage) -> str:
         expect(not changed, f"the faults changed {', '.join(changed)}")
         survived = ", the same after a small disk, a hang, a crash, a stop, a preemption and an outage"
     else:
-        page.command("tpu_launch.py stop")  # it disturbs a run, so it is among the faults
+        page.command("xlmindic launch stop")  # it disturbs a run, so it is among the faults
     rehearsal.wind_up()
     expect(not page.unused, f"the rehearsal leaves out these commands of docs/tpu.md: {sorted(page.unused)}")
 

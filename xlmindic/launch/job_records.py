@@ -1,59 +1,20 @@
-"""What a job is, and its record in the run folder. A record tells how the job fares, never what is done."""
+"""A job's record in the run folder. It tells how the job fares, never what is done."""
 
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xlmindic.core.done import Record, fingerprint
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import Record
 from xlmindic.core.files import cache_folder, local_path
 from xlmindic.store.folder import RunFolder
+from xlmindic.study.request import Request
+from xlmindic.study.stage import Job, job_kinds
 
 FOLDER = "_shared/jobs"
-KINDS = (
-    "ngrams", "filter", "clean", "corpus", "overlap", "tokenizer", "encode", "shards",
-    "pretrain", "evaluate", "untrained", "geometry", "results", "report",
-)  # fmt: skip
-LAST_KINDS = KINDS[-2:]
 ACTIVE = ("queued", "running")
-
-
-@dataclass(frozen=True)
-class Request:
-    """The study as it was asked for. A job reads this, so a later edit of the file does not reach it."""
-
-    table: dict[str, Any]
-    source: str
-    until: str
-    arm: str | None
-    overwrite: bool
-    profile: bool
-    identity: dict[str, Any]  # of the study file and its overrides, for the TPU launcher
-
-
-@dataclass(frozen=True)
-class Job:
-    kind: str
-    arms: list[str]  # that share this work
-    needs: list[str] = field(default_factory=list)
-    seed: int | None = None
-    task: str | None = None
-    language: str | None = None
-    share: list[int] | None = None  # its number, and the count of jobs that split the work
-    text: dict[str, Any] = field(default_factory=dict)  # what to clean, and where
-    on_accelerator: bool = False
-    wants_every_core: bool = False
-
-    @property
-    def name(self) -> str:
-        if self.kind in LAST_KINDS:
-            return self.kind
-        return job_name(self.kind, self.arms[0], self.seed, self.task, self.language, *(self.share or [])[:1])
-
-
-def job_name(kind: str, arm: str, *rest: object) -> str:
-    return "/".join(str(part) for part in (kind, arm, *rest) if part is not None)
 
 
 @dataclass(frozen=True)
@@ -88,9 +49,7 @@ class JobRecord:
         self.stored.write(**content, state=state, message="", time=time.time(), logged=_size(self.log))
 
     def update(self, state: str, message: str = "", **more: Any) -> None:
-        content = self.stored.read() | {"state": state, "message": message, "time": time.time()} | more
-        del content["version"]
-        self.stored.write(**content)
+        self.stored.update(state=state, message=message, time=time.time(), **more)
 
 
 def _size(log: Path) -> int:
@@ -131,11 +90,6 @@ def statuses(
 
 def _order(record: Mapping[str, Any]) -> tuple[Any, ...]:
     """Each comes after those that it needs."""
-    job = record["job"]
-    return (
-        KINDS.index(job["kind"]),
-        job["arms"][0],
-        job["seed"] or 0,
-        job["share"] is None,
-        job["share"] or [],
-    )
+    job, kinds = record["job"], job_kinds()
+    place = kinds.index(job["kind"]) if job["kind"] in kinds else 0
+    return place, job["arms"][0], job["seed"] or 0, job["shard"] is None, job["shard"] or []

@@ -13,7 +13,7 @@ import pytest
 import xlmindic
 from tests.command import xlmindic as in_process
 from tests.conftest import QUICK_COMPILER
-from tests.small_study import save_encoder
+from tests.small_study import arms_of, missing, no_training, request_for, save_encoder
 from tests.split_study import (
     LONG,
     assert_same_results,
@@ -23,19 +23,17 @@ from tests.split_study import (
     wait_for,
     write_split_study,
 )
-from xlmindic.config.schema import apply_overrides, read_toml
-from xlmindic.config.study import build_study
+from xlmindic.config.schema import read_toml
 from xlmindic.core import accelerators, machine
 from xlmindic.core.errors import XlmindicError
 from xlmindic.launch import local, slurm
-from xlmindic.launch.job import Job, JobRecord, Request, statuses, stored_jobs
+from xlmindic.launch.job_records import JobRecord, statuses, stored_jobs
 from xlmindic.launch.work import do_job
-from xlmindic.store.folder import RunFolder, Stage
-from xlmindic.store.input_copies import InputCopies
+from xlmindic.store.folder import RunFolder
 from xlmindic.store.locks import locked_arms, locked_jobs
-from xlmindic.study import measuring
 from xlmindic.study.graph import build_graph
-from xlmindic.study.inputs import find_inputs
+from xlmindic.study.request import Request
+from xlmindic.study.stage import Job, Work, all_stages
 from xlmindic.tasks.finetune import FineTuning
 
 ROOT = Path(__file__).parents[2]
@@ -50,26 +48,13 @@ def folder(finished_study, tmp_path, monkeypatch):
     return tmp_path
 
 
-def arms_of(out, *overrides, until=Stage.report):
-    study, run = (
-        build_study(apply_overrides(read_toml("study.toml"), overrides), "study.toml"),
-        RunFolder(out),
-    )
-    return find_inputs(study.arms, run, until, InputCopies(run))
-
-
-def missing(*overrides, out="run", slots=None):
-    nodes = build_graph(arms_of(out, *overrides), Stage.report, slots)
-    return [node.job.name for node in nodes if not node.is_done()]
-
-
 def for_both(*names):
     return {name.format(arm) for name in names for arm in ("multiscript", "uniscript")}
 
 
 def test_each_job_follows_those_that_it_needs_and_only_models_need_an_accelerator(tmp_path, monkeypatch):
     write_split_study(tmp_path, monkeypatch)
-    jobs = [node.job for node in build_graph(arms_of("run", "pretrain_seeds=2"), Stage.report, None)]
+    jobs = [node.job for node in build_graph(arms_of("run", "pretrain_seeds=2"), all_stages().values(), None)]
     needs = {}
     for job in jobs:
         assert job.name not in needs
@@ -143,16 +128,17 @@ def test_shards_that_were_freed_are_encoded_only_for_a_new_model(folder):
 
 
 @pytest.mark.parametrize("setting", ["tasks.kinds.seeds=3", "tasks.kinds.steps=[5, 6]"])
-def test_shares_of_a_task_leave_the_last_job_the_least(folder, setting):
+def test_shards_of_a_task_leave_the_last_job_the_least(folder, setting):
     assert {"evaluate/uniscript/0/kinds/0", "evaluate/uniscript/0/kinds/1"} < set(missing(setting, slots=8))
     assert not any(name.endswith("kinds/0") for name in missing(setting, slots=2))
     shutil.rmtree("run/uniscript/0/tasks")
-    arm = arms_of("run", setting)[1]
+    arm, name = arms_of("run", setting)[1], "evaluate/uniscript/0/kinds"
     with mock.patch.object(FineTuning, "run", autospec=True, side_effect=FineTuning.run) as run:
-        for share in ((1, 2), (0, 2), None):
-            assert not measuring.is_fine_tuned(arm, 0, arm.tasks[0])
-            measuring.fine_tune(arm, 0, arm.tasks[0], share)
-    assert measuring.is_fine_tuned(arm, 0, arm.tasks[0])
+        for shard in ([1, 2], [0, 2], None):
+            assert name in missing(setting)
+            job = Job("evaluate", [arm.name], seed=0, task="kinds", shard=shard)
+            all_stages()["evaluate"].run(Work(job, request_for(setting), None, arm.run, lambda: [arm]))
+    assert name not in missing(setting)
     # A search's choice is trained once more, to be scored on test.
     assert [call.args[1] for call in run.call_args_list] == (
         [[1], [0, 2]] if "seeds" in setting else [[0, 1]] * 3
@@ -401,7 +387,7 @@ def test_jobs_side_by_side_give_the_results_of_a_run_in_order(folder, finished_s
 
 
 @pytest.mark.slow
-def test_every_sort_of_arm_is_left_with_nothing_to_do_in_order(folder, capsys):
+def test_every_sort_of_arm_is_left_with_nothing_to_do_in_order(folder):
     save_encoder(folder / "encoder")
     arms = ['arms.signal={signal={scheme="iso15919"}}', "floors=ngrams", "pretrain.steps=4"]
     arms += ['arms.as_is={model={start_from="encoder"}, pretrain={steps=0}}', "tasks.kinds.seeds=1"]
@@ -412,9 +398,8 @@ def test_every_sort_of_arm_is_left_with_nothing_to_do_in_order(folder, capsys):
 
     with mock.patch.object(local.Machine, "run", do_here), mock.patch.object(local, "_Worker"):
         by_jobs = xlmindic.run_study("study.toml", "sorts", overrides=arms, until="evaluate", jobs=2).scores
-    capsys.readouterr()
-    in_order = xlmindic.run_study("study.toml", "sorts", overrides=arms, until="evaluate").scores
-    assert "took" not in capsys.readouterr().err
+    with no_training():
+        in_order = xlmindic.run_study("study.toml", "sorts", overrides=arms, until="evaluate").scores
     assert set(by_jobs.arm) == {"signal", "as_is"} and by_jobs.equals(in_order)
 
 
@@ -446,7 +431,7 @@ def test_a_split_corpus_is_the_same_and_cancel_saves_a_checkpoint(tmp_path, monk
 
 @pytest.mark.slow
 def test_on_a_real_slurm():
-    line = [ROOT / "scripts/with_slurm.sh", sys.executable, "-m", "pytest", "-q", "tests/study/on_slurm.py"]
+    line = [ROOT / "scripts/with_slurm.sh", sys.executable, "-m", "pytest", "-q", "tests/launch/on_slurm.py"]
     own = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
     done = subprocess.run(line, cwd=ROOT, env=own, capture_output=True, text=True, timeout=1500)
     if done.returncode == 77:

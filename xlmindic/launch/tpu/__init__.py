@@ -1,0 +1,1 @@
+"""Run a study on a Cloud TPU, and see it through preemptions."""
