@@ -115,7 +115,7 @@ def corpus(folder, data, megabytes):
         ["two processes, all of it each", f"{size / twice:.1f}", f"{twice / ours:.2f}"],
     ]
     print_table(f"Cleaning and encoding {size:,.0f} MB of Hindi", ["", "MB/s", "ours over it"], rows)
-    rows = [[kind, f"{size / seconds[kind]:.0f}"] for kind in ("filter", "clean", "encode")]
+    rows = [[kind, f"{size / seconds[kind]:.0f}"] for kind in ("filter", "clean", "encode") if seconds[kind]]
     print_table("One job on one core", ["job", "MB/s"], rows)
     print(f"Peak of a process: {small_peak:.0f} MB on {small:,.0f} MB, and {peak:.0f} MB on {size:,.0f} MB.")
     return {"corpus": twice / ours, "memory_ratio": peak / small_peak}

@@ -1,12 +1,12 @@
 """Time the pretraining step beside transformers + torch at its best, on any device.
 
 Both sides do a whole update: forward, backward, clipping and AdamW, on full rows. Ours also masks inside
-the step; torch gets batches that are already masked. The sides take turns, and the median round counts.
+the step; torch gets batches that are already masked. The sides take turns, and each one's fastest round
+counts: they share one heap, whose growth would be charged to whichever side met it.
 """
 
 import argparse
 import json
-import statistics
 import time
 
 import jax
@@ -102,7 +102,7 @@ def tokens_per_second(program, sides, rounds, steps):
             run(steps)
             seconds[name].append(time.perf_counter() - started)
     tokens = steps * program.settings.batch_size * program.settings.sequence_length
-    return {name: tokens / statistics.median(times) for name, times in seconds.items()}
+    return {name: tokens / min(times) for name, times in seconds.items()}
 
 
 def measure(family, size, rounds):

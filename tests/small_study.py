@@ -47,7 +47,7 @@ def write_study(folder):
     return folder
 
 
-def save_encoder(folder):
+def save_encoder(folder, max_length=32):
     """A small random mBERT, made by transformers alone."""
     import tokenizers
     import torch
@@ -59,7 +59,9 @@ def save_encoder(folder):
     transformers.BertTokenizer(backend.get_vocab(), do_lower_case=False).save_pretrained(folder)
     shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     torch.manual_seed(0)
-    config = transformers.BertConfig(vocab_size=backend.get_vocab_size(), max_position_embeddings=32, **shape)
+    config = transformers.BertConfig(
+        vocab_size=backend.get_vocab_size(), max_position_embeddings=max_length, **shape
+    )
     transformers.BertForMaskedLM(config).save_pretrained(folder)
 
 

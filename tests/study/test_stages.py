@@ -55,6 +55,7 @@ def test_a_new_stage_runs_in_order_and_shows_in_status(folder):
     assert_counted(folder)
 
 
+@pytest.mark.slow
 def test_a_new_stage_runs_as_jobs(folder):
     xlmindic(*STUDY, "--until", "geometry", "--jobs", 2)
     assert_counted(folder)
