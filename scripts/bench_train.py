@@ -14,7 +14,7 @@ import numpy as np
 from torch_modes import ratio, torch_modes
 
 from xlmindic.config.training import ModelConfig, PretrainConfig
-from xlmindic.core.machine import keep_freed_memory
+from xlmindic.core.machine import keep_freed_memory, keeping_all_memory
 from xlmindic.core.mesh import batch_sharding, make_mesh, place, replicated
 from xlmindic.hub.export import transformers_config
 from xlmindic.models.families import bert_weights, encoder_config
@@ -123,7 +123,8 @@ def main():
     keep_freed_memory()  # as `xlmindic study` does. It is for the whole process, and torch gains by it too
     rates, kernels = {}, {}
     for family in [arguments.model] if arguments.model else FAMILIES:
-        rates[family], kernels[family] = measure(family, arguments.size, arguments.rounds)
+        with keeping_all_memory():
+            rates[family], kernels[family] = measure(family, arguments.size, arguments.rounds)
     ratios = {family: found for family, rate in rates.items() if (found := ratio(rate))}
     device = jax.devices()[0].device_kind
     print_table(

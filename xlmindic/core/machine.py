@@ -15,6 +15,7 @@ from xlmindic.core.accelerators import may_use_accelerator
 from xlmindic.core.files import cache_folder, local_path
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_KEPT_BYTES = 1 << 30
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _cores_taken, _jobs_at_once = 0, 1
 
@@ -24,17 +25,30 @@ def keep_freed_memory() -> None:
 
     This works only before JAX starts its threads, and so cannot ask JAX whether there is an accelerator.
     """
-    if platform.libc_ver()[0] == "glibc" and not may_use_accelerator():
+    if _can_tune_allocator():
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_MAX, 0)
-        mallopt(_TRIM_THRESHOLD, -1)  # never: a base-size step frees several GiB
+        mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
         mallopt(_ARENA_MAX, 1)  # a thread's own arena cannot hold a large block
 
 
-def release_freed_memory() -> None:
-    """Gives back what `keep_freed_memory` has kept, once a piece of work is over."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+@contextlib.contextmanager
+def keeping_all_memory() -> Iterator[None]:
+    """For one piece of work. A base-size step frees several GiB, which the next would fault in again."""
+    if not _can_tune_allocator():
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        libc.mallopt(_TRIM_THRESHOLD, _KEPT_BYTES)
+        libc.malloc_trim(_KEPT_BYTES)
+
+
+def _can_tune_allocator() -> bool:
+    return platform.libc_ver()[0] == "glibc" and not may_use_accelerator()
 
 
 def use_compilation_cache(shared: UPath | None = None) -> None:

@@ -9,7 +9,7 @@ from xlmindic.core import progress
 from xlmindic.core.accelerators import refuse_idle_gpus
 from xlmindic.core.groups import group_by
 from xlmindic.core.hosts import host_shard, is_leader, on_leader, together
-from xlmindic.core.machine import release_freed_memory
+from xlmindic.core.machine import keeping_all_memory
 from xlmindic.launch.ends import conclude, initialise_run, input_copies
 from xlmindic.report.page import Block
 from xlmindic.store.activity import Activity, reporting_activity
@@ -86,9 +86,8 @@ def run_jobs(
         for node in own:
             progress.pulse()
             users = [arm for arm in arms if arm.name in node.job.arms]
-            with activity.doing(node.job.arms[0], *node.stage.title(node.job)):
+            with activity.doing(node.job.arms[0], *node.stage.title(node.job)), keeping_all_memory():
                 node.stage.run(Work(node.job, request, study, arms[0].run, users.copy))
-            release_freed_memory()
 
     for stage, own in group_by(nodes, lambda node: node.stage).items():
         together(functools.partial(stage.check_machine, arms))

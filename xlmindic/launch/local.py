@@ -198,6 +198,4 @@ def _do(record: JobRecord, cores: list[int]) -> bool:
             progress.console.file = log  # the parent tells the terminal
             work.log_failure(error)
             return False
-        finally:
-            machine.release_freed_memory()
     return True

@@ -12,7 +12,7 @@ from xlmindic.core import progress
 from xlmindic.core.accelerators import require_gpu
 from xlmindic.core.errors import Stopped, explain, is_expected, is_permanent
 from xlmindic.core.hosts import is_leader, on_leader, together
-from xlmindic.core.machine import use_compilation_cache
+from xlmindic.core.machine import keeping_all_memory, use_compilation_cache
 from xlmindic.launch.job_records import JobRecord
 from xlmindic.store.activity import Activity, reporting_activity
 from xlmindic.store.folder import RunFolder
@@ -72,7 +72,7 @@ def _do(job: Job, request: Request, run: RunFolder, activity: Activity) -> None:
         with activity.doing("", Milestone.report):
             _conclude(work)
         return
-    with activity.doing(job.arms[0], *stage.title(job)):
+    with activity.doing(job.arms[0], *stage.title(job)), keeping_all_memory():
         if job.on_accelerator:
             together(lambda: stage.check_machine(work.arms))
         stage.run(work)

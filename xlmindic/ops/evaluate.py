@@ -15,7 +15,7 @@ from xlmindic.core import progress
 from xlmindic.core.accelerators import refuse_idle_gpus
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, is_folder
-from xlmindic.core.machine import use_compilation_cache
+from xlmindic.core.machine import keeping_all_memory, use_compilation_cache
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.report.floors import floor_warnings
 from xlmindic.report.page import Block
@@ -77,7 +77,8 @@ def evaluate_tasks(
         arm = _arm(model, task, run, name)
         study, stages = Study(name, "", name, {name: arm.config}), all_stages()
         for node in build_graph([arm], [stages["evaluate"], stages["ngrams"]]):
-            node.stage.run(Work(node.job, Request({}, name), study, run, [arm].copy))
+            with keeping_all_memory():
+                node.stage.run(Work(node.job, Request({}, name), study, run, [arm].copy))
         yield _write_results(arm, task, name)
 
 
