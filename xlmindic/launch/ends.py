@@ -13,8 +13,8 @@ from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.store.locks import confirm_locks
 from xlmindic.study import pretraining, reporting, text
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.graph import build_graph, stages_until
-from xlmindic.study.inputs import ArmInputs
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.request import Request
 

@@ -15,8 +15,9 @@ from xlmindic.report.page import Block
 from xlmindic.store.activity import Activity, reporting_activity
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.locks import locked_arms, locked_jobs
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.graph import Node, build_graph, stages_until
-from xlmindic.study.inputs import ArmInputs, find_inputs
+from xlmindic.study.inputs import find_inputs
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.request import Request
 from xlmindic.study.stage import Work

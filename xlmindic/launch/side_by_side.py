@@ -17,8 +17,9 @@ from xlmindic.store.activity import reporting_activity
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.store.locks import locked, locked_jobs
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.graph import Node, build_graph, refuse_stale_results, stages_until
-from xlmindic.study.inputs import ArmInputs, find_inputs
+from xlmindic.study.inputs import find_inputs
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.request import Request
 from xlmindic.study.stage import LAST_KINDS, Job, Stage

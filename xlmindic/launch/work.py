@@ -18,8 +18,9 @@ from xlmindic.store.activity import Activity, reporting_activity
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.store.locks import locked_jobs
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.graph import refuse_stale_results
-from xlmindic.study.inputs import ArmInputs, find_inputs
+from xlmindic.study.inputs import find_inputs
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.request import Request
 from xlmindic.study.stage import Job, Work, all_stages

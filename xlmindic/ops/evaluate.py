@@ -24,9 +24,9 @@ from xlmindic.report.tables import score_table
 from xlmindic.stats.floors import standings, update_floors
 from xlmindic.stats.scores import Score, update_scores
 from xlmindic.store.folder import FLOORS, SEARCH, RunFolder
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.floors import saved_floors
 from xlmindic.study.graph import build_graph
-from xlmindic.study.inputs import ArmInputs
 from xlmindic.study.request import Request
 from xlmindic.study.stage import Work, all_stages
 from xlmindic.tasks.evaluate import dev_score, saved_scores, texts_to_check, with_unknown

@@ -1,15 +1,33 @@
-"""An arm as its settings alone describe it, which is all that `status` and `clean` know of one."""
+"""An arm: by its settings alone, which is all that `status` and `clean` know, and with its inputs.
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+This module loads no JAX until a model or a tokenizer is asked for.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from upath import UPath
 
 from xlmindic.config.study import Arm
 from xlmindic.config.training import PretrainConfig
-from xlmindic.core.done import Reader
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import FILES, Reader
 from xlmindic.core.files import as_json
+from xlmindic.corpus.clean import Origin
+from xlmindic.corpus.inputs import CorpusInputs, byte_limit
+from xlmindic.corpus.slices import text_bytes
+from xlmindic.data.parallel import Parallel
 from xlmindic.store.folder import RunFolder, SeedFolder
+from xlmindic.tasks.task import Task
+from xlmindic.text.pipeline import Pipeline
+from xlmindic.tokenizer.base import Tokenizer
+
+if TYPE_CHECKING:
+    from xlmindic.models.config import EncoderConfig
+    from xlmindic.models.pretrained import Pretrained
 
 
 @dataclass(frozen=True)
@@ -17,8 +35,6 @@ class ArmPlan:
     name: str
     config: Arm
     run: RunFolder
-
-    is_read: ClassVar[bool] = False  # whether it has its inputs too
 
     @property
     def seeds(self) -> range:
@@ -78,6 +94,112 @@ class ArmPlan:
 
     def is_trained(self, seed: int | None, reader: Reader) -> bool:
         return bool(reader.read(self.folder(seed).finished)) and self.has_begun(seed, reader)
+
+
+@dataclass(frozen=True)
+class CorpusSources:
+    """Arms that read the same text share one."""
+
+    origin: Origin  # with the Hub's revisions pinned
+    identity: dict[str, Any]
+
+    @functools.cached_property
+    def files(self) -> CorpusInputs:
+        return self.origin.inputs(self.identity)
+
+    def text_bytes(self) -> dict[str, float]:
+        """Estimated from the files, so that the same command always gives the same jobs."""
+        caps = self.origin.config.max_mb
+        return {code: text_bytes(own, byte_limit(caps.get(code))) for code, own in self.files.feeds.items()}
+
+
+@dataclass(frozen=True)
+class ArmInputs(ArmPlan):
+    """With those of its inputs that were asked for."""
+
+    pipeline: Pipeline
+    transliterated_view: Pipeline | None = None  # what a signal-only arm also sees in pretraining
+    start: Pretrained | None = None  # the encoder that pretraining goes on from
+    text: CorpusSources | None = None
+    tasks: list[Task] = field(default_factory=list)
+    parallel: Parallel | None = None
+    unread: list[str] = field(default_factory=list)  # why inputs of later stages could not be read
+
+    @property
+    def has_text(self) -> bool:
+        return self.text is not None
+
+    @property
+    def task_names(self) -> list[str]:
+        return [task.name for task in self.tasks]
+
+    @property
+    def has_geometry(self) -> bool:
+        return self.parallel is not None
+
+    def task(self, name: str | None) -> Task:
+        return next(task for task in self.tasks if task.name == name)
+
+    @property
+    def sources(self) -> dict[str, Any]:
+        """Identifies each language's text. It is empty with no corpus."""
+        return self.text.identity if self.text else {}
+
+    @property
+    def corpus_folder(self) -> UPath:
+        return self.run.shared("corpus", self.sources)
+
+    @property
+    def tokenizer_folder(self) -> UPath:
+        if self.start:
+            return self.run.shared("tokenizer", self.start.tokenizer.identity)
+        forms = [form.record() for form in (self.pipeline, self.transliterated_view) if form]
+        folder = self.run.shared("tokenizer", [self.sources, *forms, self.config.tokenizer])
+        return folder.with_name(self.run.defaults.stored_name(folder.name))
+
+    @property
+    def shards_folder(self) -> UPath:
+        return self.run.shared("shards", [self.corpus_folder.name, self.tokenizer_folder.name])
+
+    @property
+    def second_shards_folder(self) -> UPath:
+        assert self.transliterated_view
+        return self.run.shared("shards", [self.shards_folder.name, self.transliterated_view.record()])
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        from xlmindic.store.models import load_tokenizer
+
+        return load_tokenizer(self.tokenizer_folder)
+
+    def model(self, seed: int | None) -> Pretrained:
+        """It is not kept here, or every model's weights would stay in memory."""
+        from xlmindic.store.models import load_model
+
+        return load_model(self.folder(seed))
+
+    @property
+    def reading(self) -> Pipeline:
+        """What happens to a task's text before the model's vocabulary is looked up."""
+        return (self.start and self.start.tokenizer.pipeline) or self.pipeline
+
+    def encoder(self, vocab_size: int) -> EncoderConfig:
+        from xlmindic.models.families import encoder_config
+
+        model, length = self.config.model, self.config.pretrain.sequence_length
+        return self.start.config if self.start else encoder_config(model, vocab_size, length)
+
+    @property
+    def training_inputs(self) -> dict[str, Any]:
+        signal = None
+        if view := self.transliterated_view:
+            signal = f"{' + '.join(scheme.name for scheme in view.schemes)} ({fingerprint(view.record())})"
+        start = self.start.identity if self.start else None
+        return {"corpus": self.sources, "scheme": self.pipeline.record(), "start": start, "signal": signal}
+
+    @property
+    def will_train(self) -> bool:
+        return not all(self.is_trained(seed, FILES) for seed in self.seeds)
 
 
 def _training(arm: dict[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,14 @@
 """What the stages of the two floors have in common. Each arm has a record of each floor's scores."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from xlmindic.core.done import FILES, Reader
 from xlmindic.core.files import as_json
 from xlmindic.stats.floors import FloorScore
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.stage import Job, Key, Stage, Work
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Floor(Stage):

@@ -2,24 +2,16 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
-
-from upath import UPath
 
 from xlmindic.config.corpus import CorpusConfig
 from xlmindic.config.study import Arm
 from xlmindic.core import migrations, progress
-from xlmindic.core.checksums import fingerprint
 from xlmindic.core.done import FILES
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_json, local_path
 from xlmindic.corpus.clean import CleanCorpus, Origin, check_sources
-from xlmindic.corpus.inputs import CorpusInputs, byte_limit
-from xlmindic.corpus.slices import text_bytes
-from xlmindic.data.parallel import Parallel
 from xlmindic.geometry.measure import check_geometry
 from xlmindic.hub.tokenizers import pipeline_of
 from xlmindic.hub.transmi import adapt
@@ -28,115 +20,11 @@ from xlmindic.models.families import encoder_config, family_of, training_default
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
-from xlmindic.store.models import load_model, load_tokenizer, resolve_model
-from xlmindic.study.arm import ArmPlan
+from xlmindic.store.models import resolve_model
+from xlmindic.study.arm import ArmInputs, CorpusSources
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.tasks.presets import recorded_preset
-from xlmindic.tasks.task import Task
-from xlmindic.text.pipeline import Pipeline
 from xlmindic.text.schemes import at_recorded_versions
-from xlmindic.tokenizer.base import Tokenizer
-
-
-@dataclass(frozen=True)
-class CorpusSources:
-    """Arms that read the same text share one."""
-
-    origin: Origin  # with the Hub's revisions pinned
-    identity: dict[str, Any]
-
-    @functools.cached_property
-    def files(self) -> CorpusInputs:
-        return self.origin.inputs(self.identity)
-
-    def text_bytes(self) -> dict[str, float]:
-        """Estimated from the files, so that the same command always gives the same jobs."""
-        caps = self.origin.config.max_mb
-        return {code: text_bytes(own, byte_limit(caps.get(code))) for code, own in self.files.feeds.items()}
-
-
-@dataclass(frozen=True)
-class ArmInputs(ArmPlan):
-    """With those of its inputs that were asked for."""
-
-    pipeline: Pipeline
-    transliterated_view: Pipeline | None = None  # what a signal-only arm also sees in pretraining
-    start: Pretrained | None = None  # the encoder that pretraining goes on from
-    text: CorpusSources | None = None
-    tasks: list[Task] = field(default_factory=list)
-    parallel: Parallel | None = None
-    unread: list[str] = field(default_factory=list)  # why inputs of later stages could not be read
-
-    is_read = True
-
-    @property
-    def has_text(self) -> bool:
-        return self.text is not None
-
-    @property
-    def task_names(self) -> list[str]:
-        return [task.name for task in self.tasks]
-
-    @property
-    def has_geometry(self) -> bool:
-        return self.parallel is not None
-
-    def task(self, name: str | None) -> Task:
-        return next(task for task in self.tasks if task.name == name)
-
-    @property
-    def sources(self) -> dict[str, Any]:
-        """Identifies each language's text. It is empty with no corpus."""
-        return self.text.identity if self.text else {}
-
-    @property
-    def corpus_folder(self) -> UPath:
-        return self.run.shared("corpus", self.sources)
-
-    @property
-    def tokenizer_folder(self) -> UPath:
-        if self.start:
-            return self.run.shared("tokenizer", self.start.tokenizer.identity)
-        forms = [form.record() for form in (self.pipeline, self.transliterated_view) if form]
-        folder = self.run.shared("tokenizer", [self.sources, *forms, self.config.tokenizer])
-        return folder.with_name(self.run.defaults.stored_name(folder.name))
-
-    @property
-    def shards_folder(self) -> UPath:
-        return self.run.shared("shards", [self.corpus_folder.name, self.tokenizer_folder.name])
-
-    @property
-    def second_shards_folder(self) -> UPath:
-        assert self.transliterated_view
-        return self.run.shared("shards", [self.shards_folder.name, self.transliterated_view.record()])
-
-    @functools.cached_property
-    def tokenizer(self) -> Tokenizer:
-        return load_tokenizer(self.tokenizer_folder)
-
-    def model(self, seed: int | None) -> Pretrained:
-        """It is not kept here, or every model's weights would stay in memory."""
-        return load_model(self.folder(seed))
-
-    @property
-    def reading(self) -> Pipeline:
-        """What happens to a task's text before the model's vocabulary is looked up."""
-        return (self.start and self.start.tokenizer.pipeline) or self.pipeline
-
-    def encoder(self, vocab_size: int) -> EncoderConfig:
-        return shape_of(self.config, self.start, vocab_size)
-
-    @property
-    def training_inputs(self) -> dict[str, Any]:
-        signal = None
-        if view := self.transliterated_view:
-            signal = f"{' + '.join(scheme.name for scheme in view.schemes)} ({fingerprint(view.record())})"
-        start = self.start.identity if self.start else None
-        return {"corpus": self.sources, "scheme": self.pipeline.record(), "start": start, "signal": signal}
-
-    @property
-    def will_train(self) -> bool:
-        return not all(self.is_trained(seed, FILES) for seed in self.seeds)
 
 
 def shape_of(arm: Arm, start: Pretrained | None, vocab_size: int) -> EncoderConfig:

@@ -31,7 +31,7 @@ from xlmindic.pretrain.program import Program, check_batch, layout_of
 from xlmindic.store.folder import SeedFolder, package_versions
 from xlmindic.store.locks import confirm_locks
 from xlmindic.store.models import load_model, save_model
-from xlmindic.study.inputs import ArmInputs
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.text import has_shards, shared_folders, token_corpora
 from xlmindic.tokenizer.base import Tokenizer
 

@@ -32,8 +32,8 @@ from xlmindic.stats.means import GroupMean, write_means
 from xlmindic.stats.scores import Score, write_scores
 from xlmindic.store.folder import FLOORS, SEARCH, package_versions
 from xlmindic.study import scheme_coverage
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.floors import saved_floors
-from xlmindic.study.inputs import ArmInputs
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.pretraining import training_text
 from xlmindic.study.stages.overlap import overlap_record

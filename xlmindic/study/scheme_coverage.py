@@ -17,7 +17,7 @@ from xlmindic.core.languages import find_language
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.report.page import Block, Table
 from xlmindic.store.folder import RunFolder, SeedFolder
-from xlmindic.study.inputs import ArmInputs
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.text import cleaned_text
 from xlmindic.tasks.evaluate import texts_to_check
 from xlmindic.text.back import BRAHMIC

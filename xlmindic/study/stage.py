@@ -3,26 +3,21 @@
 `status` loads them all, so a stage imports JAX, and whatever else is slow to load, only when it works.
 """
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from xlmindic.config.study import Study
 from xlmindic.core.done import FILES, Reader
 from xlmindic.core.groups import group_by
 from xlmindic.store.folder import RunFolder
 from xlmindic.study import stages
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.request import Request
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 Key = dict[str, Any]
 Slots = int | None  # how many jobs run at once: 0 for one after another, and None on a cluster
@@ -89,7 +84,7 @@ class Stage:
 
     def jobs_of(self, arm: ArmPlan) -> Iterable[Job]:
         """From its settings alone."""
-        return ()
+        return [Job(self.name, [arm.name])]
 
     def key(self, job: Job, arm: ArmInputs) -> Key:
         """What the job's outputs depend on among the arm's inputs."""
@@ -118,12 +113,16 @@ class Stage:
         """Refusals on the machine that does the work."""
 
     def jobs(self, arms: Sequence[Any], slots: Slots) -> list[Job]:
-        own = [(job, arm) for arm in arms for job in self.jobs_of(arm)]
-        groups = group_by(own, lambda each: self.shared_by(*each) if each[1].is_read else each[0].name)
+        def work_of(user: tuple[Job, ArmPlan]) -> object:
+            job, arm = user
+            return self.shared_by(job, arm) if isinstance(arm, ArmInputs) else job.name
+
+        groups = group_by(((job, arm) for arm in arms for job in self.jobs_of(arm)), work_of)
         return [replace(users[0][0], arms=[arm.name for _, arm in users]) for users in groups.values()]
 
     def left_of_all(self, job: Job, arms: Sequence[Any], reader: Reader = FILES) -> float:
-        return max(self.left(job, arm, self.key(job, arm) if arm.is_read else {}, reader) for arm in arms)
+        keys = [self.key(job, arm) if isinstance(arm, ArmInputs) else {} for arm in arms]
+        return max(self.left(job, arm, key, reader) for arm, key in zip(arms, keys, strict=True))
 
 
 @functools.cache

@@ -1,9 +1,7 @@
 """An arm's cleaned text and token shards, for the stages that read them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from upath import UPath
 
@@ -11,11 +9,8 @@ from xlmindic.core.done import Reader
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.corpus.encode import open_shards
 from xlmindic.corpus.shards import TokenCorpus, freed_record
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.tokenizer.base import Tokenizer
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 def cleaned_text(arm: ArmInputs) -> CleanCorpus:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 
 from xlmindic.core.errors import XlmindicError
-from xlmindic.study.inputs import ArmInputs
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.pretraining import lost_weights
 from xlmindic.study.text import cleaned_text
 from xlmindic.tasks.evaluate import texts_to_check

@@ -1,19 +1,14 @@
 """Find the duplicates and the held-out part of one large language, where jobs run side by side."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from xlmindic.core.done import FILES, Reader
 from xlmindic.corpus.clean import clean_language
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.stage import Job, Slots, Stage, Work
 from xlmindic.study.stages.filter import corpus_inputs, language_files, large_languages
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Clean(Stage):

@@ -1,21 +1,16 @@
 """Clean the text that arms share, and tell what their schemes convert of it."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from xlmindic.core.done import Reader, Record
 from xlmindic.corpus import slices
 from xlmindic.corpus.clean import CleanCorpus, clean_corpus
 from xlmindic.store.locks import locked
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Key, Slots, Stage, Work
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Corpus(Stage):
@@ -31,13 +26,9 @@ class Corpus(Stage):
         return arm.corpus_folder.name
 
     def jobs(self, arms: Sequence[Any], slots: Slots) -> list[Job]:
-        by_name = {arm.name: arm for arm in arms}
-        return [
-            dataclasses.replace(
-                job, wants_every_core=bool(slots) and _has_much_to_clean(by_name[job.arms[0]])
-            )
-            for job in super().jobs(arms, slots)
-        ]
+        busy = {arm.name for arm in arms if slots and _has_much_to_clean(arm)}
+        jobs = super().jobs(arms, slots)
+        return [dataclasses.replace(job, wants_every_core=job.arms[0] in busy) for job in jobs]
 
     def key(self, job: Job, arm: ArmInputs) -> Key:
         return {"sources": arm.sources}
@@ -45,19 +36,17 @@ class Corpus(Stage):
     def left(self, job: Job, arm: ArmPlan, key: Key, reader: Reader) -> float:
         if not reader.is_done(listed := _sources(arm), **key):
             return 1
-        return not reader.is_done(
-            CleanCorpus.record(arm.run.shared("corpus", reader.read(listed).get("sources")))
-        )
+        folder = arm.run.shared("corpus", reader.read(listed).get("sources"))
+        return not reader.is_done(CleanCorpus.record(folder))
 
     def run(self, work: Work) -> None:
         from xlmindic.study.scheme_coverage import check_schemes, tell_conversions
 
         arm = work.arms[0]
-        if arm.text and not CleanCorpus.record(folder := arm.corpus_folder).is_done():
+        folder, origin = arm.corpus_folder, arm.text and arm.text.origin
+        if origin and not CleanCorpus.record(folder).is_done():
             with locked(arm.run.lock(folder.name), "the corpus", wait=True):
-                clean_corpus(
-                    arm.text.origin.config, list(arm.sources), arm.config.data, folder, found=arm.sources
-                )
+                clean_corpus(origin.config, list(arm.sources), origin.data, folder, found=arm.sources)
         for arm in work.arms:
             if not _sources(arm).is_done(sources=arm.sources):
                 _sources(arm).write(sources=arm.sources)

@@ -1,10 +1,7 @@
 """Encode a part of a large corpus, where jobs run side by side."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from xlmindic.core.done import FILES, Reader
 from xlmindic.core.errors import XlmindicError
@@ -13,12 +10,9 @@ from xlmindic.corpus import slices
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.corpus.encode import encode_partition, is_partition_encoded
 from xlmindic.study import text
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Slots, Stage, Work
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
-
 
 _ENCODED_BY_ONE_JOB, _MOST_JOBS = 1 << 30, 100
 

@@ -1,22 +1,17 @@
 """Fine-tune every seed of one model on a task, and score it."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.done import Reader
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Key, Stage, Work
 from xlmindic.tasks.presets import chosen_settings
 from xlmindic.tasks.store import Evaluations
 from xlmindic.tasks.task import METHOD_VERSION
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Evaluate(Stage):

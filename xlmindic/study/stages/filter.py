@@ -1,10 +1,7 @@
 """Normalise and filter a slice of a large language's text, where jobs run side by side."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from upath import UPath
 
@@ -18,11 +15,9 @@ from xlmindic.corpus.clean import (
 )
 from xlmindic.corpus.inputs import CorpusInputs, byte_limit
 from xlmindic.corpus.language import LanguageFiles
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.stage import Job, Slots, Stage, Work
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Filter(Stage):

@@ -1,18 +1,12 @@
 """Measure one model on the parallel sentences."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from xlmindic.core.done import Reader, Record
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Key, Stage, Work
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
-
 
 _RECORD = "geometry.json"
 

@@ -1,16 +1,10 @@
 """The floor that an arm's text gives to a classifier of n-grams."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from xlmindic.stats.floors import FloorScore
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.floors import Floor
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Key
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Ngrams(Floor):

@@ -1,23 +1,17 @@
 """Count the test texts that are in the pretraining corpus."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from xlmindic.core import progress
 from xlmindic.core.done import Reader, Record
 from xlmindic.core.errors import XlmindicError
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.study import text
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.stage import Job, Key, Stage, Work
 from xlmindic.tasks.task import Task
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Overlap(Stage):

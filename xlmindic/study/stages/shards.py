@@ -1,21 +1,15 @@
 """Encode the corpus, list what the arm trains on, and warn of what its tokenizer loses."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from xlmindic.core import progress
 from xlmindic.core.done import FILES, Reader
 from xlmindic.corpus.encode import encode_corpus
 from xlmindic.store.locks import locked
 from xlmindic.study import text
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.stage import Job, Key, Stage, Work
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Shards(Stage):
@@ -26,9 +20,6 @@ class Shards(Stage):
             "unfinished models read them; the report, the counts",
         )
     }
-
-    def jobs_of(self, arm: ArmPlan) -> Iterable[Job]:
-        return [Job(self.name, [arm.name])]
 
     def shared_by(self, job: Job, arm: ArmInputs) -> object:
         return arm.shards_folder.name

@@ -1,29 +1,20 @@
 """Train a tokenizer, or copy a starting model's."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from xlmindic.core.done import Reader
 from xlmindic.corpus.clean import tokenizer_sample
 from xlmindic.store.locks import locked
 from xlmindic.study import text
-from xlmindic.study.arm import ArmPlan
+from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Key, Stage, Work
 from xlmindic.tokenizer.base import Tokenizer
-
-if TYPE_CHECKING:
-    from xlmindic.study.inputs import ArmInputs
 
 
 class TrainTokenizer(Stage):
     milestone, needs, reads, version = Milestone.tokenizer, ("corpus",), Reads.corpus, 1
     files: ClassVar = {r"_shared/tokenizer-.*": ("tokenizers", "the models were trained with them")}
-
-    def jobs_of(self, arm: ArmPlan) -> Iterable[Job]:
-        return [Job(self.name, [arm.name])]
 
     def shared_by(self, job: Job, arm: ArmInputs) -> object:
         return arm.tokenizer_folder.name

@@ -11,6 +11,7 @@ from xlmindic.core.checksums import fingerprint
 from xlmindic.stats.floors import FloorScore
 from xlmindic.stats.scores import Score
 from xlmindic.store.locks import locked
+from xlmindic.study.arm import ArmInputs
 from xlmindic.study.floors import Floor
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Key, Work
@@ -18,7 +19,6 @@ from xlmindic.tasks.task import METHOD_VERSION, Task
 
 if TYPE_CHECKING:
     from xlmindic.models.pretrained import Pretrained
-    from xlmindic.study.inputs import ArmInputs
 
 
 class Untrained(Floor):
