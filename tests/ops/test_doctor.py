@@ -48,7 +48,7 @@ def test_a_sound_machine_passes_in_bfloat16_and_out_is_left_as_it_was(patient, m
 @pytest.mark.slow
 def test_one_wrong_gradient_fails_the_step(patient, monkeypatch):
     def fault(state, measured):
-        moments = state.optimizer["1"].mu
+        moments = state.optimizer["adam"].mu
         moments["encoder.layers.0.expand.kernel"] *= 1.2
         return state, measured
 
@@ -65,6 +65,7 @@ def test_bfloat16_products_do_not_pass_for_float32(patient, monkeypatch):
 
 
 @pytest.mark.parametrize(("loss", "message"), [(7.0, "must fall"), (np.nan, "not finite")])
+@pytest.mark.slow
 def test_a_loss_that_does_not_fall_fails(patient, monkeypatch, loss, message):
     with_faulty_step(
         patient, monkeypatch, lambda state, measured: (state, measured | {"loss": jnp.array(loss)})
@@ -116,6 +117,7 @@ def test_a_check_that_raises_is_a_failed_row_and_the_rest_still_run(monkeypatch)
     assert isinstance(result.exception, XlmindicError)
 
 
+@pytest.mark.slow
 def test_a_backend_that_does_not_start_gives_json_and_an_error_line(command):
     result = command("doctor", "--json", env={"JAX_PLATFORMS": "nosuch"})
     assert (result.returncode, json.loads(result.stdout)["ok"]) == (1, False)
