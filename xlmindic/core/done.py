@@ -18,7 +18,7 @@ from upath import UPath
 from xlmindic.core import migrations, progress
 from xlmindic.core.checksums import checksum, file_checksum, verified_json, with_checksum
 from xlmindic.core.errors import Damaged, XlmindicError
-from xlmindic.core.files import PARTIAL, as_json, is_file, write_bytes, write_text
+from xlmindic.core.files import PARTIAL, as_json, is_file, read_whole, write_bytes, write_text
 
 _STATED_VERSION = re.compile(rb'^ "version": (\d{1,9}),?$', re.MULTILINE)
 _warned_of: set[str] = set()
@@ -140,7 +140,7 @@ class Record:
 
     def _load(self) -> dict[str, Any]:
         try:
-            record = verified_json(content := self.path.read_bytes())
+            record = verified_json(content := read_whole(self.path))
         except FileNotFoundError:
             raise XlmindicError(
                 f"{self.path} is missing. Run the stage that makes this {self.kind} first."

@@ -93,6 +93,11 @@ def atomic_write(path: AnyPath) -> Iterator[IO[bytes]]:
         raise
 
 
+def read_whole(path: UPath) -> bytes:
+    """In one request. Opening an object asks its size first, and another host may then replace it."""
+    return path.fs.cat_file(path.path)
+
+
 def write_bytes(path: AnyPath, content: bytes) -> None:
     if local_path(path):
         with atomic_write(path) as file:
