@@ -97,7 +97,9 @@ def prepare_corpus(folder, lines, megabytes):
     with contextlib.chdir(folder):
         run, study = RunFolder("prepared"), build_study(read_toml("study.toml"), "study.toml")
         [arm] = find_inputs(study.arms, InputCopies(run), Milestone.tokenizer)
-        train_tokenizer(lines, arm.pipeline, arm.config.tokenizer, arm.tokenizer_folder)
+        train_tokenizer(
+            ((line, 1) for line in lines), arm.pipeline, arm.config.tokenizer, arm.tokenizer_folder
+        )
     return size
 
 

@@ -28,11 +28,11 @@ def language_codes(count: int) -> list[str]:
     return sorted(found, key=lambda code: (found[code].family is None, code))[:count]
 
 
-def compare_job(folder: Path, codes: list[str]) -> list[str]:
-    """3 tasks, 3 arms and 9 seeds, in percent."""
+def compare_job(folder: Path, codes: list[str], tasks: int) -> list[str]:
+    """3 arms and 9 seeds, in percent."""
     random, lines = np.random.default_rng(0), ["Model,Dataset,Lang,Seed,Accuracy"]
     sizes = dict(zip(codes, 10 ** random.uniform(5, 10, len(codes)), strict=True))
-    for task in ("topics", "entities", "inference"):
+    for task in (f"task{number}" for number in range(tasks)):
         for code in codes:
             level, benefit = random.uniform(30, 80), (9 - np.log10(sizes[code])) + random.normal()
             for arm, gain in {"baseline": 0, "uniscript": benefit, "cipher": random.normal()}.items():
@@ -86,6 +86,7 @@ def measure(arguments: list[str], folder: Path) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--languages", type=int, default=200)
+    parser.add_argument("--tasks", type=int, default=3, help="186 make a million scores")
     parser.add_argument("--rows", type=int, default=1012)
     parser.add_argument("--layers", type=int, default=1, help="of the model, besides its embeddings")
     parser.add_argument("--only", choices=["compare", "geometry"])
@@ -99,7 +100,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         # First, as a child's peak starts from its parent's, and importing torch raises that.
         if options.only != "geometry":
-            results["compare"] = measure(compare_job(folder, codes), folder)
+            results["compare"] = measure(compare_job(folder, codes, options.tasks), folder)
         if options.only != "compare":
             results["geometry"] = measure(geometry_job(folder, codes, options.rows, options.layers), folder)
     rows = [[name, *(f"{value:.2f}" for value in own.values())] for name, own in results.items()]

@@ -23,11 +23,13 @@ LANGUAGES = ["bn", "gu", "hi"]
 STUDY = """
 languages = ["hi", "bn", "gu"]
 data = "data"
+pretrain_seeds = 1
 corpus.held_out = 0.1
 tokenizer.vocab_size = 300
 model = {embedding_size = 16, hidden_size = 32, layers = 1, heads = 2, init = "fast"}
 pretrain = {steps = 40, batch_size = 8, sequence_length = 32, learning_rate = 3e-3, log_every = 5}
 tasks.kinds = {seeds = 2, batch_size = 16, learning_rate = 1e-3, steps = 6, max_length = 16}
+all_tasks.tune_floors = false
 geometry = {data = "names", resamples = 100}
 """
 
@@ -73,7 +75,7 @@ def request_for(*overrides, **options):
 def run_here(*overrides, out="run", **options):
     """In order. It gives the summary that the command would print."""
     request, run = request_for(*overrides, **options), RunFolder(out)
-    return run_in_order(request.study(run.defaults), run, request)
+    return run_in_order(request.sized_study(run), run, request)
 
 
 def arms_of(out, *overrides):

@@ -174,6 +174,7 @@ def test_a_command_that_cannot_run_here_has_real_options(command):
 
 
 @pytest.mark.parametrize("example", [text for _, _, text in manual.blocks("python")])
+@pytest.mark.slow
 def test_a_python_example_runs_and_gives_what_it_says(run, example, monkeypatch):
     make_inputs(run, example)
     whole = xlmindic.run_study

@@ -141,3 +141,8 @@ def product_precisions(lowered):
         )
         for line in products
     }
+
+
+def once(lines):
+    """As a tokenizer's sample in which no line is repeated."""
+    return ((line, 1) for line in lines)

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from xlmindic.config.schema import apply_overrides, build, check_limits, read_toml
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, csv_text, local_path, unquote_cell
-from xlmindic.core.machine import keep_freed_memory, use_compilation_cache
+from xlmindic.core.machine import collector_paused, keep_freed_memory, use_compilation_cache
 from xlmindic.text.back import to_script
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     Location = str | os.PathLike[str] | UPath
 
 _TEXT_COLUMNS = """arm baseline model task group language language_a language_b metric outcomes precision
-recipe floor settings"""
+recipe floor settings influence"""
 _converters: dict[Any, Callable[[str], str]] = {}
 
 
@@ -139,43 +139,50 @@ def load(model: Location, scheme: str | Sequence[str] = (), *, language: str | N
 
 @dataclass(frozen=True)
 class StudyResults:
-    """A run folder's outputs, read when they are asked for."""
+    """A run's outputs as that call left them, whatever a later one does in its folder."""
 
     folder: Path | UPath
-    _written: tuple[str, ...] = field(repr=False)
+    _written: Mapping[str, bytes] = field(repr=False)
+
+    @classmethod
+    def _of(cls, folder: Location, names: Iterable[str]) -> StudyResults:
+        return cls(_location(folder), {name: (as_path(str(folder)) / name).read_bytes() for name in names})
 
     @property
     def scores(self) -> pd.DataFrame:
-        return _read_csv(self._output("scores.csv").read_bytes())
+        return _read_csv(self._output("scores.csv"))
 
     @property
     def floors(self) -> pd.DataFrame:
-        return _read_csv(self._output("floors.csv").read_bytes())
+        return _read_csv(self._output("floors.csv"))
 
     @property
     def search(self) -> pd.DataFrame:
-        return _read_csv(self._output("search.csv").read_bytes())
+        return _read_csv(self._output("search.csv"))
 
     @property
     def comparison(self) -> pd.DataFrame:
-        return _read_csv(self._output("comparison.csv").read_bytes())
+        return _read_csv(self._output("comparison.csv"))
 
     @property
     def means(self) -> pd.DataFrame:
-        return _read_csv(self._output("means.csv").read_bytes())
+        return _read_csv(self._output("means.csv"))
 
     @property
     def geometry(self) -> pd.DataFrame:
-        return _read_csv(self._output("geometry.csv").read_bytes())
+        return _read_csv(self._output("geometry.csv"))
 
     @property
     def report(self) -> Path | UPath:
-        return self._output("report.html")
+        content, path = self._output("report.html"), self.folder / "report.html"
+        if not path.exists() or path.read_bytes() != content:
+            raise XlmindicError(f"A later call has replaced {path}. To keep both, give each its own `out`.")
+        return path
 
-    def _output(self, name: str) -> Path | UPath:
+    def _output(self, name: str) -> bytes:
         if name not in self._written:  # one that is there may be of an earlier study
             raise XlmindicError(f"This run did not write {name}. Run all its arms, until a later stage.")
-        return self.folder / name
+        return self._written[name]
 
 
 def run_study(
@@ -197,6 +204,7 @@ def run_study(
     `overrides` are such as "pretrain.steps=100". `jobs` runs that many at once on this machine. `slurm` has
     sbatch's options, with which the jobs are submitted; it then returns without their results.
     """
+    from xlmindic.config import idle_keys
     from xlmindic.config.study import build_study, geometry_table, study_name
     from xlmindic.launch import local
     from xlmindic.store.folder import RunFolder
@@ -222,9 +230,12 @@ def run_study(
                 f"{source} is an audit, which is one job. Leave out --seed, --jobs and --slurm."
             )
         _audit(**geometry_table(table, source), out=(out := out or "runs/geometry"), show=show)
-        return StudyResults(_location(out), ("geometry.csv", "report.html"))
+        return StudyResults._of(out, ("geometry.csv", "report.html"))
     run, milestone = run or RunFolder(str(out or f"runs/{study_name(table, source)}")), Milestone.named(until)
-    build_study(table, source, run.defaults).choose_arms(arm, seed)  # mistakes show before JAX is loaded
+    unsized = build_study(table, source, run.defaults)  # mistakes show before JAX is loaded
+    unsized.choose_arms(arm, seed)
+    if idle_keys.are_refused(run.defaults):  # the built-in study's own keys are not the user's to remove
+        idle_keys.refuse_idle_keys(table if study else apply_overrides({}, overrides), unsized, source)
     with contextlib.nullcontext() if jobs is None else local.Machine(local.divide_machine(jobs)) as machine:
         from xlmindic.launch import in_order, side_by_side
 
@@ -232,7 +243,7 @@ def run_study(
             table = table | {"data": builtin.write_builtin_data(run)}
         identity = {"study_sha256": digest, "overrides": overrides}
         request = Request(table, source, milestone, arm, overwrite, profile, identity)
-        config = request.study(run.defaults)
+        config = request.sized_study(run)
         summary: Sequence[Block] | None
         if machine:
             summary = side_by_side.run_here(config, run, request, machine)
@@ -243,7 +254,7 @@ def run_study(
             summary = in_order.run_in_order(config, run, request, seed)
     _print(summary or (), show)
     is_partial = summary is None or seed is not None or (arm and len(config.arms) > 1)
-    return StudyResults(_location(run.path), () if is_partial else milestone.outputs)
+    return StudyResults._of(run.path, () if is_partial else milestone.outputs)
 
 
 def evaluate(
@@ -262,19 +273,20 @@ def evaluate(
     `settings` are a task's keys, such as `seeds`, `languages` and `learning_rate`. Saved seeds are reused.
     The n-gram floor of each task goes in floors.csv.
     """
-    from xlmindic.ops.evaluate import evaluate_tasks, find_task
+    from xlmindic.ops.evaluate import evaluate_tasks, find_tasks
     from xlmindic.stats.scores import COLUMNS
+    from xlmindic.store.folder import RunFolder
 
     keep_freed_memory()
-    tasks = [find_task(source, _plain(settings), _name(data)) for source in _names(task)]
-    encoder = _loaded(model, scheme).encoder
+    tasks = find_tasks(_names(task), _plain(settings), _name(data), run := RunFolder(str(out)))
     scores = []
-    for own, summary in evaluate_tasks(encoder, tasks, str(out), arm or encoder.name):
+    for own, summary in evaluate_tasks(_loaded(model, scheme), tasks, run, arm):
         scores += own
         _print(summary, show)
     return _frame(COLUMNS, map(vars, scores))
 
 
+@collector_paused()
 def compare(
     scores: pd.DataFrame | Location | Sequence[pd.DataFrame | Location],
     baseline: str,
@@ -292,7 +304,10 @@ def compare(
     from xlmindic.stats import comparison
     from xlmindic.stats.corpus_sizes import read_sizes
     from xlmindic.stats.scores import read_sheets
+    from xlmindic.store.folder import RunFolder
 
+    if out and RunFolder(str(out)).record.exists():
+        raise XlmindicError(f"{out} holds a study, whose report this would replace. Choose another --out.")
     found, accounts = read_sheets([scores] if isinstance(scores, pd.DataFrame) else _listed(scores))
     for account in accounts:
         say(account)

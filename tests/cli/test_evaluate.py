@@ -39,6 +39,7 @@ def folders(tmp_path):
     return ["evaluate", tmp_path / "model", "--task", tmp_path / "topics", "--out", tmp_path / "out"]
 
 
+@pytest.mark.slow
 def test_the_scheme_is_applied_to_the_task(command, folders, tmp_path):
     settings = [
         "--set",

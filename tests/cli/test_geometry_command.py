@@ -36,6 +36,7 @@ def reads(monkeypatch):
         )
 
     monkeypatch.setattr(models, "resolve_model", resolve)
+    monkeypatch.setattr(models, "_seed_folder", lambda name: None)
     return read
 
 

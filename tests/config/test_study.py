@@ -5,7 +5,6 @@ import pytest
 from xlmindic.config.schema import apply_overrides, read_toml
 from xlmindic.config.study import build_study
 from xlmindic.core.errors import XlmindicError
-from xlmindic.stats.significance import runs_needed
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -30,7 +29,7 @@ def test_a_size_lies_between_the_shared_keys_and_an_arm():
     sizes = ("sizes.s.model.layers=2", "sizes.l={model.layers=4, pretrain.steps=9}")
     built = study("model.layers=3", "arms.a={}", "arms.b.pretrain.steps=5", "baseline=b", *sizes)
     assert {name: (arm.model.layers, arm.pretrain.steps) for name, arm in built.arms.items()} == {
-        "a-s": (2, 1_000_000),
+        "a-s": (2, 100_000),
         "b-s": (2, 5),
         "a-l": (4, 9),
         "b-l": (4, 5),
@@ -55,9 +54,9 @@ def test_overrides_are_read_as_a_shell_leaves_them():
         ("pretrain.remat=1", "true or false"),
         ("pretrain.learning_rate=0", "pretrain.learning_rate: 0 is out of range"),
         ("pretrain.learning_rate=nan", "must be a number"),
-        ("pretrain.microbatches=3", "does not divide"),
-        ("model.heads=7", "do not divide"),
-        ("model.max_length=64", "sequence_length is more than"),
+        ("pretrain={microbatches=3, batch_size=8}", "does not divide"),
+        ("model={heads=7, hidden_size=64}", "do not divide"),
+        ("arms.b={model.max_length=64, pretrain.sequence_length=128}", "sequence_length is more than"),
         ("model=3", "model must be a table"),
         ("languages=[hi,hin]", "names hi twice"),
         ("languages=[hindee]", r"languages\[0\]: 'hindee' is not a known language"),
@@ -79,14 +78,6 @@ def test_overrides_are_read_as_a_shell_leaves_them():
 def test_a_mistake_is_named(override, message):
     with pytest.raises(XlmindicError, match=message):
         study(override)
-
-
-@pytest.mark.parametrize("name", ["controls", "transmi"])
-def test_a_measured_study_has_enough_seeds_to_decide(name):
-    for arm in build_study(read_toml(CONFIGS / f"{name}.toml"), name).arms.values():
-        tests = sum(len(task.languages or arm.languages) for task in arm.tasks.values())
-        runs = max(arm.pretrain_seeds, *(task.seeds for task in arm.tasks.values()))
-        assert runs >= runs_needed(tests, "asymptotic")
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):

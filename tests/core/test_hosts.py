@@ -66,6 +66,7 @@ def last_word(host):
     return host.communicate(timeout=180)[0].split()[-1]
 
 
+@pytest.mark.slow
 def test_hosts_whose_code_lies_in_different_places_compute_together(tmp_path):
     with two_hosts(tmp_path, SUM) as hosts:
         assert list(map(last_word, hosts)) == [b"28", b"28"]

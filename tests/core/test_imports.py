@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import xlmindic
 
 PACKAGE = Path(xlmindic.__file__).parent
@@ -43,6 +45,7 @@ print(len(modules), "imported")
 """
 
 
+@pytest.mark.slow
 def test_no_module_changes_global_state():
     paths = sorted(path for path in PACKAGE.rglob("*.py") if path.stem != "__main__")
     modules = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in paths]

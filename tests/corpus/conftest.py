@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from tests.tiny import once
 from xlmindic.config.corpus import CorpusConfig, TokenizerConfig
 from xlmindic.config.schema import build
 from xlmindic.corpus import language
@@ -52,7 +53,7 @@ def clean(tmp_path, small_parts):
 def tokenizer(tmp_path_factory):
     lines = _documents("hi", 100) + _documents("bn", 100)
     config = TokenizerConfig(vocab_size=100)
-    return train_tokenizer(lines, Pipeline(["iso15919"]), config, tmp_path_factory.mktemp("tokenizer"))
+    return train_tokenizer(once(lines), Pipeline(["iso15919"]), config, tmp_path_factory.mktemp("tokenizer"))
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import safetensors.numpy
 import torch
 import transformers
 
-from tests.tiny import pad_inputs, tiny_pretrained
+from tests.tiny import once, pad_inputs, tiny_pretrained
 from xlmindic.config.corpus import TokenizerConfig
 from xlmindic.core.errors import XlmindicError
 from xlmindic.hub.card import Facts, write_card
@@ -37,7 +37,7 @@ TEXTS = ["भारत एक देश है।", "ভারত একটি �
 def tokenizer(*schemes):
     lines = [*sum(LINES.values(), TEXTS), "कुल कल मेल मल kāla kala Kala [SEP] <unk>."]
     config = TokenizerConfig(vocab_size=500, character_coverage=1)
-    return train_tokenizer(lines, Pipeline(schemes), config, "memory://export-tokenizer")
+    return train_tokenizer(once(lines), Pipeline(schemes), config, "memory://export-tokenizer")
 
 
 def export(model, folder, head=None, facts=None):
@@ -100,6 +100,7 @@ def test_transformers_gives_our_logits_and_import_gives_our_weights(family, tmp_
     assert np.shape(transformers.pipeline("feature-extraction", model=str(tmp_path))("भारत"))[-1] == 32
 
 
+@pytest.mark.slow
 def test_it_fills_masks_and_fine_tunes_where_xlmindic_cannot_be_imported(uniscript):
     code = f"""
 import json, sys
@@ -332,7 +333,7 @@ def test_the_ids_are_ours_on_flores(real_data, tmp_path):
     lines = {path.stem: path.read_text("utf-8").splitlines()[::10] for path in files}
     sample = [line for each in lines.values() for line in each[::2]]
     ours = train_tokenizer(
-        sample, Pipeline(["iso15919"]), TokenizerConfig(vocab_size=3000), "memory://flores"
+        once(sample), Pipeline(["iso15919"]), TokenizerConfig(vocab_size=3000), "memory://flores"
     )
     model = tiny_pretrained("albert", ours)
     assert all(each.tokens for each in verify(model, export(model, tmp_path), lines).values())

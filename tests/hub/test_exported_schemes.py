@@ -8,6 +8,7 @@ import transformers
 
 from scripts.measure_schemes import flores_files
 from tests.text.hard_text import NEWER_MARKS, hard_words
+from tests.tiny import once
 from xlmindic.config.corpus import TokenizerConfig
 from xlmindic.hub.tokenizers import tokenizer_config, tokenizer_json
 from xlmindic.text.pipeline import Pipeline
@@ -30,7 +31,7 @@ def assert_same_ids(schemes, lines, folder):
     config = TokenizerConfig(
         vocab_size=len(set(Pipeline(schemes)("".join(lines)))) + 40, character_coverage=1
     )
-    ours = train_tokenizer(lines, Pipeline(schemes), config, folder / "trained")
+    ours = train_tokenizer(once(lines), Pipeline(schemes), config, folder / "trained")
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer_json(ours)))
     (folder / "tokenizer_config.json").write_text(json.dumps(tokenizer_config(ours, 10_000, True)))
     stock = transformers.AutoTokenizer.from_pretrained(folder)

@@ -66,6 +66,7 @@ def test_each_job_follows_those_that_it_needs_and_only_models_need_an_accelerato
         "corpus/multiscript",
     }
     text |= {"tokenizer/uniscript", "encode/uniscript/0", "encode/uniscript/1", "shards/uniscript"}
+    text.add("tokenizer/multiscript")  # by which a task's text is cut too
     assert needs["evaluate/uniscript/1/kinds"] == text | {"pretrain/uniscript/1"}
     assert needs["untrained/uniscript/kinds"] == text and not needs["ngrams/uniscript/kinds"]
     assert {job.kind for job in jobs if job.on_accelerator} == {

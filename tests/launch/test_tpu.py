@@ -287,6 +287,7 @@ def test_a_signal_withdraws_a_request_but_leaves_a_study_running(cloud, number, 
 @pytest.mark.parametrize(
     "faults", [{"exit": "0", "down-delete": ""}, {"tpu-vm": "STOPPED"}, {"down-list": ""}], ids=" ".join
 )
+@pytest.mark.slow
 def test_a_tpu_that_is_left_is_named_in_the_last_line(cloud, faults):
     launcher = cloud.launch("run", "--delete", "--stall", "0.01")
     cloud.wait_for_starts(1)
@@ -351,6 +352,7 @@ def test_no_tpu_is_created_for_a_run_that_is_not_prepared(cloud, changes, messag
     assert message in output and shlex.split(output.splitlines()[-1]) == remedy and not cloud.calls("create")
 
 
+@pytest.mark.slow
 def test_what_else_the_check_of_a_run_refuses_and_lets_through(cloud):
     def check(*flags, arm="a"):
         cloud.set("fail-create")
@@ -377,6 +379,7 @@ def test_a_tpu_that_someone_deleted_is_not_made_again(cloud):
     assert "was deleted" in ended(launcher, 1) and len(cloud.calls("create")) == 1
 
 
+@pytest.mark.slow
 def test_mistakes_are_refused_before_a_tpu_exists(cloud):
     assert "gs://BUCKET/RUN" in ended(cloud.launch(study=("my study.toml", "--out", "runs/a")), 1)
     assert "name a study file" in ended(cloud.launch(study=("missing.toml", "--out", "gs://a/b")), 1)

@@ -11,7 +11,7 @@ import pytest
 import transformers
 
 import xlmindic
-from tests.tiny import tiny_config, write_shards
+from tests.tiny import once, tiny_config, write_shards
 from xlmindic.config.corpus import TokenizerConfig
 from xlmindic.config.training import ModelConfig, PretrainConfig
 from xlmindic.core.errors import XlmindicError
@@ -52,7 +52,7 @@ def toy(monkeypatch):
 
 def test_a_family_in_one_new_file_pretrains_encodes_and_round_trips(toy, tmp_path):
     tokenizer = train_tokenizer(
-        TEXTS, Pipeline(["iso15919"]), TokenizerConfig(vocab_size=27), tmp_path / "tokenizer"
+        once(TEXTS), Pipeline(["iso15919"]), TokenizerConfig(vocab_size=27), tmp_path / "tokenizer"
     )
     config = families.encoder_config(ModelConfig("toy", hidden_size=16, layers=2), tokenizer.vocab_size, 32)
     config = dataclasses.replace(config, theta=30.0)
@@ -95,8 +95,9 @@ def test_no_family_is_named_outside_its_file():
         if (isinstance(node, ast.Constant) and node.value in names)
         or (isinstance(node, ast.ImportFrom) and "models.families." in (node.module or ""))
     }
-    [only] = (line for line in found if not re.search(r"\binit\b", line))  # model.init may be "bert"
-    assert only.startswith("config/training.py: family: Annotated[Literal[")
+    default, choice = sorted(line for line in found if not re.search(r"\binit\b", line))  # it may be "bert"
+    assert default.startswith("config/training.py: DEFAULT_FAMILY = ")
+    assert choice.startswith("config/training.py: family: Annotated[Literal[")
 
 
 def test_albert_has_no_output_embedding_of_its_own():

@@ -71,6 +71,7 @@ def test_it_frees_exactly_what_can_be_made_again_and_counts_every_byte(run):
     assert xlmindic("clean", "run").output.startswith("Freed 0 B\nKept")
 
 
+@pytest.mark.slow
 def test_afterwards_the_study_redoes_nothing_and_exports_without_its_sources(run):
     xlmindic("clean", "run")
     shutil.rmtree("data/corpus")
@@ -85,6 +86,7 @@ def test_afterwards_the_study_redoes_nothing_and_exports_without_its_sources(run
     assert "logits are identical" in xlmindic("export", "run", "--arm=uniscript", "--to=exported").output
 
 
+@pytest.mark.slow
 def test_an_unfinished_model_resumes_and_a_new_seed_trains_as_without_it(run):
     shutil.rmtree(run / "multiscript/0/model")
     shutil.rmtree(run / "multiscript/0/checkpoints/12")

@@ -20,6 +20,7 @@ STUDY = """
 languages = ["hi", "bn"]
 arms.uniscript.scheme = "iso15919"
 floors = []
+pretrain_seeds = 1
 corpus = {{ held_out = 0.1, sources = [{{ path = "{folder}/{{language}}.txt" }}] }}
 tokenizer.vocab_size = 300
 model = {{ embedding_size = 8, hidden_size = 16, layers = 1 }}

@@ -14,7 +14,7 @@ from xlmindic.store.folder import RunFolder
 
 def test_remberts_shards_are_estimated_with_english_at_its_own_rate(tmp_path, monkeypatch):
     arm = build_study(read_toml(manual.ROOT / "configs/rembert.toml"), "rembert").arms["uniscript"]
-    monkeypatch.setattr(plan, "_text_bytes", lambda arm, code: arm.corpus.max_mb[code] * 1e6)
+    monkeypatch.setattr(plan, "language_bytes", lambda corpus, code, data: corpus.max_mb[code] * 1e6)
     sizes, _ = plan._corpus_sizes("uniscript", arm, RunFolder(tmp_path))
     assert 2 * sum(size.tokens for size in sizes.values()) == pytest.approx(86e9, rel=0.05)
 

@@ -61,6 +61,7 @@ def test_a_sharded_step_lowers_for_a_tpu_with_splash_in_every_layer(monkeypatch,
 
 
 @pytest.mark.parametrize("name", ["flash", "splash"])
+@pytest.mark.slow
 def test_a_sharded_step_with_a_fused_kernel_is_xlas_on_one_device(name):
     model = tiny_config("modernbert", layers=2)
     settings = PretrainConfig(batch_size=8, sequence_length=32, microbatches=2, remat=True, warmup_steps=0)

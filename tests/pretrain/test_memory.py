@@ -30,6 +30,7 @@ def long_rows(**keys):
     return Program(model, settings, HashTokenizer.special, make_mesh(jax.devices()[:2]))
 
 
+@pytest.mark.slow
 def test_a_run_chooses_microbatches_with_which_it_fits_and_keeps_those_that_it_is_given(monkeypatch):
     whole = memory.fit_step(long_rows(), 1000)
     assert whole.fits and whole.program.microbatches == 1

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import xlmindic
-from tests.tiny import HashTokenizer, random_weights, tiny_config, torch_twin, write_shards
+from tests.tiny import HashTokenizer, once, random_weights, tiny_config, torch_twin, write_shards
 from xlmindic.config.corpus import TokenizerConfig
 from xlmindic.config.training import PretrainConfig, SignalConfig
 from xlmindic.core.mesh import make_mesh
@@ -53,7 +53,7 @@ def test_a_pair_is_whole_words_of_the_corpus_and_their_transliteration(tmp_path,
     texts = [" ".join(names[at : at + 1 + at % 9]) for at in range(0, len(names), 5)]
     romanised = Pipeline(["iso15919"])
     config = TokenizerConfig(vocab_size=400, character_coverage=1)
-    tokenizer = train_tokenizer(texts, Pipeline(), config, tmp_path / "tokenizer", romanised)
+    tokenizer = train_tokenizer(once(texts), Pipeline(), config, tmp_path / "tokenizer", romanised)
     corpus = write_shards(tmp_path / "shards", {"hi": tokenizer.encode(texts)}, 400)
     packed = PackedCorpus(corpus, LAYOUT, tokenizer.word_starts(), 1)
     pairs = Pairs(packed, tokenizer, tokenizer.with_pipeline(romanised), length)
@@ -97,6 +97,7 @@ def test_the_contrastive_loss_is_that_of_torch():
     assert metrics["pair_accuracy"] == pytest.approx((logits.argmax(1) == partners).float().mean().item())
 
 
+@pytest.mark.slow
 def test_devices_and_microbatches_do_not_change_the_step():
     config, signal = (
         tiny_config("rembert", layers=1),

@@ -25,6 +25,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_write_of_the_migration_loses_nothing(folder, monkeypatch):
     before, scores = costly_files(folder), read_table(folder / "run/scores.csv")
     written = []
@@ -71,7 +72,7 @@ def test_reading_a_released_run_writes_nothing(folder):
 def test_a_prepared_run_goes_on_without_its_sources(second_release):
     """As on a TPU, where its copies of the tasks and its tokenizer are found under their old names."""
     shutil.rmtree("data")
-    with no_training():
+    with no_training(but="tasks.floors._trained"):
         run_here(until="evaluate")
     assert len(list(Path("run/_shared").glob("tokenizer-*"))) == 2
 

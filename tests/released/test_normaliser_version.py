@@ -20,6 +20,9 @@ def test_new_text_and_new_arms_in_a_released_folder(released_run, record):
     with (released_run.parent / "data/corpus/hi.txt").open("a", encoding="utf-8") as file:
         file.write(f"{JOINED} नदी\n")
     added = ["arms.typed.scheme=natural", 'arms.front={scheme="iso15919", model.start_from="encoder"}']
+    added.append(
+        "arms.typed.tokenizer.temperature=1"
+    )  # no line is repeated, so it is trained as it would have been
     for out, word, version in (("run", REPH, 1), ("new", EYELASH, 2)):
         for arm in ("typed", "front") if record == "kept" else ("typed",):
             xlmindic.run_study("study.toml", out, overrides=added, until="tokenizer", arm=arm)

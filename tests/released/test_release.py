@@ -35,6 +35,7 @@ def test_it_is_reported_on_with_nothing_redone(folder, report):
     assert json.loads(xlmindic("status", "run", "--json").output)["done"]
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_weights_of_the_release_given_its_dropout_draws(folder, monkeypatch):
     def as_released(x, rate, key):
         return x if key is None else x * jax.random.bernoulli(key, 1 - rate, x.shape) / (1 - rate)

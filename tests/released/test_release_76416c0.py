@@ -27,6 +27,7 @@ def test_it_is_reported_on_with_nothing_redone(folder, no_drawing):
     assert costly_files(folder) == before
     for name, rows in released.items():
         assert_holds(folder / "run" / name, rows, 1e-6)
+    assert {row["counts_examples"] for row in read_table(folder / "run/comparison.csv")} == {"True"}
 
 
 def test_muon_resumes_from_its_steady_phase_to_the_weights_of_the_release(folder):

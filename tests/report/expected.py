@@ -2,9 +2,10 @@
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, stats
 
 NAMES = {"bn": "Bengali", "de": "German", "en": "English", "fr": "French", "gu": "Gujarati", "hi": "Hindi"}
 METRICS = {"retrieval": "Retrieval", "cka_debiased": "Debiased CKA", "cosine_centred": "Centred cosine"}
@@ -12,65 +13,86 @@ METRICS |= {"cka": "CKA", "cosine": "Cosine", "gamma": "Γ", "phi": "Φ", "aniso
 HEADLINES = ("retrieval", "cka_debiased", "phi")
 
 
-def welch(ours, theirs):
-    """δ and its interval, or δ alone where nothing varies."""
-    delta, parts = ours.mean() - theirs.mean(), np.array([x.var(ddof=1) / len(x) for x in (ours, theirs)])
-    if parts.sum() < 1e-20:
-        return [delta]
-    freedom = parts.sum() ** 2 / (parts**2 / [len(ours) - 1, len(theirs) - 1]).sum()
-    return [delta, *stats.t.interval(0.95, freedom, delta, parts.sum() ** 0.5)]
+def tested(ours, theirs):
+    """δ, its interval and its p, from each arm's [runs, examples] in percent."""
+    parts = np.array([x.mean(1).var(ddof=1) / len(x) for x in (ours, theirs)])
+    freedom = parts.sum() ** 2 / (parts**2).sum() * (len(ours) - 1) if parts.sum() > 1e-20 else 1
+    gaps = ours.mean(0) - theirs.mean(0)
+    return gaps.mean(), [(parts.sum(), freedom), (stats.sem(gaps) ** 2, len(gaps) - 1)]
+
+
+def decided(delta, parts, pseudo):
+    """`pseudo` is the variance of half an example each way."""
+    parts = [parts[0], (parts[1][0] + pseudo, parts[1][1])]
+
+    def half(alpha):
+        return sum(stats.t.isf(alpha / 2, freedom) ** 2 * variance for variance, freedom in parts) ** 0.5
+
+    p = optimize.brentq(lambda alpha: half(alpha) - abs(delta), 1e-12, 1) if abs(delta) > 1e-9 else 1
+    return [delta - half(0.05), delta + half(0.05)], p
 
 
 def spread(values):
     return [values.mean(), values.std(ddof=1)]
 
 
-def in_percent(scores, arm, baseline):
-    """For each task, the two arms' [runs, languages]."""
-    for task, own in scores.groupby("task", sort=False):
-        wide = 100 * own.pivot(index=["arm", "seed"], columns="language", values="value")
-        yield task, wide.loc[arm, own.language.unique()], wide.loc[baseline, own.language.unique()]
+def in_percent(answers, arm, baseline):
+    """The two arms' [languages, runs, examples]. The test sets are translations."""
+    by_arm = answers.sort_values(["language", "seed", "index"]).groupby("arm")
+    shape = (answers.language.nunique(), answers.seed.nunique(), -1)
+    return (100.0 * by_arm.get_group(name).value.to_numpy().reshape(shape) for name in (arm, baseline))
 
 
-def tests_rows(scores, arm, baseline):
-    """`scores` is a DataFrame of accuracies."""
+def means_rows(answers, arm, baseline):
+    """`answers` has whether each prediction is right. The study is too small to show a difference."""
+    (all_ours, all_theirs), codes = in_percent(answers, arm, baseline), sorted(set(answers.language))
+    row = {"task": answers.task.iloc[0], "languages": f"all ({' '.join(codes)})", "metric": "accuracy"}
+    ours, theirs = all_ours.mean(0), all_theirs.mean(0)
+    delta, parts = tested(ours, theirs)
+    interval, p = decided(delta, parts, (100 / ours.shape[1]) ** 2 / len(codes))
+    row |= {"arm": arm, "baseline's score": spread(theirs.mean(1)), "score": spread(ours.mean(1)), "δ": delta}
+    return [row | {"interval": interval, "p (Holm)": p, "outcome": "no detectable difference"}]
+
+
+def _test_row(task, code, names, ours, theirs, interval):
+    u, p = stats.mannwhitneyu(ours, theirs, method="asymptotic")
+    p = 1 if np.isnan(p) else p
+    r = stats.norm.isf(p / 2) / (2 * len(ours)) ** 0.5
+    row = {"task": task, "language": code, "metric": "accuracy", "n": [len(theirs), len(ours)]}
+    row |= {names[1]: spread(theirs), names[0]: spread(ours), "δ": ours.mean() - theirs.mean()}
+    row |= {"95% interval": interval, "p": p, "p (Holm)": "-", "ρ": u / len(ours) / len(theirs), "r": r}
+    return row | {"effect": "large" if r > 0.5 else "medium" if r > 0.3 else "small", "outcome": "not tested"}
+
+
+def tests_rows(answers, arm, baseline):
     rows = []
-    for task, all_ours, all_theirs in in_percent(scores, arm, baseline):
-        for code in all_ours:
-            ours, theirs = all_ours[code].to_numpy(), all_theirs[code].to_numpy()
-            u, p = stats.mannwhitneyu(ours, theirs, method="asymptotic")
-            p = 1 if np.isnan(p) else p
-            (delta, *interval), r = welch(ours, theirs), stats.norm.isf(p / 2) / (2 * len(ours)) ** 0.5
-            row = {"task": task, "language": code, "metric": "accuracy", "n": [len(theirs), len(ours)]}
-            row |= {baseline: spread(theirs), arm: spread(ours), "δ": delta, "95% interval": interval}
-            row |= {"p": p, "p (Holm)": None, "ρ": u / len(ours) / len(theirs), "r": r}
-            rows.append(row | {"effect": "large" if r > 0.5 else "medium" if r > 0.3 else "small"})
-    ordered, floor = sorted(row["p"] for row in rows), smallest_p(len(ours))
-    for row in rows:
-        row["p (Holm)"] = min(max((len(rows) - at) * p for at, p in enumerate(ordered) if p <= row["p"]), 1)
-    undecided = [row for row in rows if row["p (Holm)"] >= 0.05]
-    for row in rows:
-        if row in undecided:
-            row["outcome"] = "no detectable difference" if floor * len(undecided) < 0.05 else "too few seeds"
-        else:
-            row["outcome"] = "helped" if row["δ"] > 0 else "hurt"
+    for code, *sides in zip(sorted(set(answers.language)), *in_percent(answers, arm, baseline), strict=True):
+        interval, _ = decided(*tested(*sides), (100 / sides[0].shape[1]) ** 2)
+        ours, theirs = (side.mean(1).round(9) for side in sides)
+        rows.append(_test_row(answers.task.iloc[0], code, (arm, baseline), ours, theirs, interval))
     return rows
 
 
-def smallest_p(runs):
-    apart = stats.mannwhitneyu(np.arange(runs), np.arange(runs) + runs, method="asymptotic").pvalue
-    return max(apart, 2 / math.comb(2 * runs, runs))
-
-
-def means_rows(scores, arm, baseline):
+def sheet_rows(scores, arm, baseline):
+    """The tests and the mean of one task that has no examples, and whose mean differs: Welch's, by SciPy."""
+    wide, codes = (
+        100 * scores.pivot(index=["arm", "seed"], columns="language", values="value"),
+        scores.language.unique(),
+    )
+    (ours, theirs), task = (wide.loc[name, codes] for name in (arm, baseline)), scores.task[0]
+    welch = stats.ttest_ind(ours, theirs, equal_var=False)
+    whole = stats.ttest_ind(ours.mean(axis=1), theirs.mean(axis=1), equal_var=False)
     rows = []
-    for task, ours, theirs in in_percent(scores, arm, baseline):
-        row = {"task": task, "languages": f"all ({' '.join(ours)})", "metric": "accuracy", "arm": arm}
-        ours, theirs = ours.mean(axis=1), theirs.mean(axis=1)
-        delta, *interval = welch(ours, theirs)
-        rows.append(row | {"baseline's score": spread(theirs), "score": spread(ours), "δ": delta})
-        rows[-1]["interval"] = interval
-    return rows
+    for code, p, *interval in zip(codes, welch.pvalue, *welch.confidence_interval(), strict=True):
+        row = _test_row(task, code, (arm, baseline), ours[code], theirs[code], interval)
+        steps = [(len(codes) - at) * each for at, each in enumerate(sorted(welch.pvalue)) if each <= p]
+        row["p (Holm)"] = min(max(whole.pvalue, *steps), 1)
+        way = "ahead" if row["δ"] > 0 else "behind"
+        rows.append(row | {"outcome": way if row["p (Holm)"] < 0.05 else "no detectable difference"})
+    mean = {"task": task, "languages": f"all ({' '.join(codes)})", "metric": "accuracy", "arm": arm}
+    mean |= {"baseline's score": spread(theirs.mean(axis=1)), "score": spread(ours.mean(axis=1))}
+    mean |= {"δ": (ours - theirs).to_numpy().mean(), "interval": list(whole.confidence_interval())}
+    return rows, mean | {"p (Holm)": whole.pvalue, "outcome": "ahead"}
 
 
 def paper_rows(tests, arm, baseline):
@@ -114,19 +136,31 @@ class Model:
         )
 
     def draws(self, metric, layer, code=None):
-        """The value, and then its value in each resample."""
-        return self.mean(metric, layer, code) + np.append(0, self.mean(metric, layer, code, "shifts"))
+        values = self.mean(metric, layer, code) + np.append(0, self.mean(metric, layer, code, "shifts"))
+        seeds = [Model("", self.languages, [seed]) for seed in self.seeds] if self.seeds[1:] else []
+        return Draws(values, np.array([seed.mean(metric, layer, code) for seed in seeds]))
 
     def peak_of(self, code):
         return max(self.layers, key=lambda layer: round(self.mean("retrieval", layer, code), 7))
 
 
+class Draws(NamedTuple):
+    values: np.ndarray  # the value, and then its value in each resample
+    seeds: np.ndarray  # each pretraining seed's, where one arm has several
+
+    def less(self, other, same_model=False):
+        return Draws(self.values - other.values, self.seeds - other.seeds if same_model else self.seeds)
+
+
 def with_interval(draws):
-    return [
-        draws[0],
-        np.quantile(draws[1:], 0.025, method="lower"),
-        np.quantile(draws[1:], 0.975, method="higher"),
-    ]
+    value, seeds = draws.values[0], draws.seeds
+    low, high = (
+        np.quantile(draws.values[1:], q, method=way) for q, way in ((0.025, "lower"), (0.975, "higher"))
+    )
+    if not len(seeds):
+        return [value, low, high]
+    margin = stats.t.isf(0.025, len(seeds) - 1) * stats.sem(seeds)
+    return [value, value - math.hypot(value - low, margin), value + math.hypot(high - value, margin)]
 
 
 def model_tables(model, facts):
@@ -171,7 +205,7 @@ def geometry_page(base, other, facts, sentences):
         ({(last, last): "last"} | {(other.peak, base.peak): "peak"}).items()
     ):
         for row, metric in zip(differences, METRICS, strict=True):
-            gap = other.draws(metric, ours) - base.draws(metric, theirs)
+            gap = other.draws(metric, ours).less(base.draws(metric, theirs))
             row[f"Layer {ours} less layer {theirs} ({role})"] = with_interval(gap)
     tables[f"{other.name} less {base.name}: means over all pairs, with paired 95% intervals"] = differences
     said["With each at its peak"] = list(differences[0].values())[1]

@@ -14,7 +14,6 @@ from xlmindic.report.comparison import (
     write_comparison_tables,
 )
 from xlmindic.stats.comparison import compare
-from xlmindic.stats.means import group_means
 
 
 def test_the_files_hold_the_papers_tables_and_names_stay_text():
@@ -51,16 +50,16 @@ def test_the_terminal_gets_the_tests_the_means_and_the_answer():
     comparison = compare(scores, "multi")
     tests, means, answer, *_ = Findings(comparison).summary()
     assert [row[6] for row in tests.rows] == ["+10.00", "+20.00"]
-    assert means.rows == [
-        ["news", "all (hi bn)", "accuracy", "uni", "50.40 ± 0.27", "65.40 ± 0.27", "+15.0", "+14.7 to +15.3"]
-    ]
-    assert "uni helped in 2" in answer.text
+    [[*cells, _, outcome]] = means.rows
+    assert cells[:4] == ["news", "all (hi bn)", "accuracy", "uni"] and outcome == "ahead"
+    assert cells[4:] == ["50.40 ± 0.27", "65.40 ± 0.27", "+15.0", "+14.7 to +15.3"]
+    assert "uni is ahead of multi on news over 2 languages" in answer.text
 
 
 def test_a_sweep_draws_one_curve_for_an_arm_from_the_smallest_size_up():
     def result(name, parameters, gain):
         scores = pair(gain, arm=f"uni-{name}")
-        means = group_means(compare(scores, "multi"), {"north": ["hi"]})
+        means = compare(scores, "multi").group_means({"north": ["hi"]})
         return SizeResult(name, parameters, {f"uni-{name}": "uni"}, means)
 
     figure = sweep_section([result("big", 2_000_000, 0.25), result("small", 5000, 0.125)]).blocks[0].draw()

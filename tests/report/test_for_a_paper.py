@@ -19,9 +19,8 @@ from xlmindic.report.geometry import geometry_sections
 from xlmindic.report.paper_tables import write_paper_tables
 from xlmindic.stats.comparison import compare
 from xlmindic.stats.floors import Standing
-from xlmindic.stats.means import group_means
 
-THREE_ARMS = [*pair(0.1), *runs("cipher", 0.001), *pair(-0.1, "bn"), *runs("cipher", 0.05, "bn")]
+THREE_ARMS = [*pair(0.1), *runs("cipher", 0.001), *pair(-0.11, "bn"), *runs("cipher", 0.05, "bn")]
 
 
 def test_an_arm_has_one_colour_in_every_figure_and_every_axis_has_values(tmp_path, monkeypatch):
@@ -29,7 +28,7 @@ def test_an_arm_has_one_colour_in_every_figure_and_every_axis_has_values(tmp_pat
     monkeypatch.setattr(page, "_save", lambda figure, _: drawn.update({figure.name: figure.draw()}))
     comparison = compare(THREE_ARMS, "multi")
     models = [dataclasses.replace(made_up_geometry(arm, 0, ["hi", "bn"]), projections=[]) for arm in arms[1:]]
-    sections = [*means_sections(group_means(comparison, {})), *comparison_sections(comparison)]
+    sections = [*means_sections(comparison.group_means({})), *comparison_sections(comparison)]
     page.write_page(tmp_path / "report.html", "Title", sections + geometry_sections(models), arms)
     colours = {
         (text.get_text(), line.get_color())
@@ -106,7 +105,7 @@ def test_latex_bolds_the_best_and_marks_what_is_significant(tmp_path, metric):
     assert marked("textbf") == (
         {"multi": [False] * 3, "uni": [True, False, False], "cipher": [False, True, True]}
         if metric == "accuracy"
-        else {"multi": [True, False, True], "uni": [False, True, True], "cipher": [False] * 3}
+        else {"multi": [True, False, False], "uni": [False, True, True], "cipher": [False] * 3}
     )
     text = (tmp_path / "table2.tex").read_text()
     assert text.count("& multi &") == 1

@@ -14,6 +14,7 @@ from tests.report.reading import assert_page, assert_table, read_page
 from xlmindic.geometry import equality
 from xlmindic.geometry.result import Geometry
 from xlmindic.geometry.shifts import OnDisk
+from xlmindic.report.answer import places
 from xlmindic.report.comparison import Findings, comparison_sections
 from xlmindic.report.geometry import audit_summary, geometry_sections, write_audit
 from xlmindic.report.page import Figure, Section, Table, write_page
@@ -32,14 +33,13 @@ MANY = [f"q{a}{b}_Latn" for a, b in itertools.product("abcdefghij", "abcdefghijk
 def test_a_comparison_with_every_outcome(tmp_path):
     scores = made_up_scores({"hi": 0.05, "bn": -0.04, "or": 0.002, "as": 0.1})
     xlmindic.compare(scores, "multi", out=tmp_path)
-    tests = expected.tests_rows(scores, "uni", "multi")
-    assert [row["outcome"] for row in tests] == ["helped", "hurt", "no detectable difference", "helped"]
+    tests, mean = expected.sheet_rows(scores, "uni", "multi")
+    assert [row["outcome"] for row in tests] == ["ahead", "behind", "no detectable difference", "ahead"]
     tables = {"uni against multi: mean ± standard deviation, in percent": tests}
-    tables["Means over languages, in percent, with δ and its 95% interval"] = expected.means_rows(
-        scores, "uni", "multi"
-    )
-    said = {"comparisons with multi": [4, 2, 1, 1], "It helped": [tests[0]["δ"], tests[3]["δ"]]}
-    said |= {"It hurt": tests[1]["δ"], "No detectable": [tests[2]["δ"], -tests[2]["95% interval"][0]]}
+    tables["Means over languages, in percent, with δ and its 95% interval"] = [mean]
+    said = {"uni is ahead of multi": [4, mean["δ"], *mean["interval"]], "it is behind": tests[1]["δ"]}
+    said |= {"it is ahead": [tests[0]["δ"], tests[3]["δ"]], "no difference was detected": tests[2]["δ"]}
+    said["That no difference is found"] = -tests[2]["95% interval"][0]
     assert_page(tmp_path / "report.html", tables, said | {"the DataFrame": len(scores)})
     for name, rows in expected.paper_rows(tests, "uni", "multi").items():
         lines = (tmp_path / f"tables/{name}.csv").read_text("utf-8").replace("'", "").splitlines()
@@ -57,7 +57,7 @@ def test_an_audit_with_seeds_families_and_sizes(tmp_path):
         {
             f"{metric}.{part}": array
             for metric, own in each.measures.items()
-            for part, array in own._asdict().items()
+            for part, array in zip(("value", "chance", "shifts"), own, strict=False)
         }
         for each in geometries
     ]
@@ -69,8 +69,15 @@ def test_an_audit_with_seeds_families_and_sizes(tmp_path):
         for (at, trait), metric in itertools.product(enumerate(["family", "script"]), expected.HEADLINES):
             same = model.draws(metric, model.peak, lambda a, b, at=at: FIVE[a][at] == FIVE[b][at])
             other = model.draws(metric, model.peak, lambda a, b, at=at: FIVE[a][at] != FIVE[b][at])
-            row = {"Model": model.name, "By": trait, "Metric": expected.METRICS[metric], "Same": same[0]}
-            contrasts.append(row | {"Different": other[0], "Gap": expected.with_interval(same - other)})
+            row = {
+                "Model": model.name,
+                "By": trait,
+                "Metric": expected.METRICS[metric],
+                "Same": same.values[0],
+            }
+            contrasts.append(
+                row | {"Different": other.values[0], "Gap": expected.with_interval(same.less(other, True))}
+            )
         for metric in (*expected.HEADLINES, "gamma"):
             ranks = stats.rankdata([model.mean(metric, model.peak, code) for code in FIVE])
             rho, *shuffled = (
@@ -158,7 +165,9 @@ def test_a_comparison_of_200_languages_is_bounded_and_says_what_it_leaves_out():
     theirs, ours = blocks[0].draw().axes[0].lines[0].get_data()
     assert sorted(ours - theirs) == pytest.approx(deltas)
     assert "The first 20 of 200 rows; comparison.csv" in findings.summary()[0].caption
-    assert "and 188 more" in findings.answer[1].text
+    assert "over 200 languages" in findings.answer[0].text and "and 188 more" in places(
+        findings.comparison.rows
+    )
 
 
 @pytest.mark.slow

@@ -57,8 +57,13 @@ SMOKE = {
     "scale": ("--languages 3 --rows 20", "", "geometry"),
     "train": ("--model albert --rounds 1", EAGER, "ratio"),
     "transliterate": ("--lines 2 --repeats 1 --tools Aksharamukha", "", "ratio"),
+    "verdicts": (
+        "--models 4 --group 2 --trials 3 --set pretrain.steps=2 --set tasks.names.epochs=1",
+        "",
+        "scores",
+    ),
 }
-NEED_NO_DATA = ("attention", "finetune", "geometry", "input", "scale", "train")
+NEED_NO_DATA = ("attention", "finetune", "geometry", "input", "scale", "train", "verdicts")
 
 
 def test_no_benchmark_is_left_out():

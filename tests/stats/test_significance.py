@@ -36,11 +36,6 @@ def test_the_papers_figures_for_nine_against_nine():
     ]
 
 
-def test_few_runs_cannot_be_significant():
-    assert statistics.smallest_p(3, 3, "exact") == statistics.smallest_p(3, 3, "asymptotic") == 0.1
-    assert [statistics.runs_needed(tests, "exact") for tests in (1, 7)] == [4, 6]
-
-
 @given(st.lists(st.floats(0, 1), max_size=8))
 def test_holm_rejects_what_the_step_down_procedure_does(p_values):
     rejected = []
@@ -51,28 +46,19 @@ def test_holm_rejects_what_the_step_down_procedure_does(p_values):
     assert sorted(p for p, q in zip(p_values, statistics.holm(p_values), strict=True) if q < 0.3) == rejected
 
 
-@pytest.mark.filterwarnings("error")
-def test_the_interval_is_welchs():
-    a, b = np.random.default_rng(0).normal(size=9), np.random.default_rng(1).normal(1, 3, size=5)
-    errors = np.array([a.var(ddof=1) / 9, b.var(ddof=1) / 5])
-    half = stats.t.isf(0.025, errors.sum() ** 2 / (errors**2 / [8, 4]).sum()) * np.sqrt(errors.sum())
-    assert statistics.welch_interval(a, b) == pytest.approx(a.mean() - b.mean() + np.array([-half, half]))
-    # One side never varies, so this is the other's own interval, with one degree of freedom.
-    assert statistics.welch_interval([0.4, 0.6], [0.1] * 3) == pytest.approx((-0.87062, 1.67062), abs=1e-5)
-    assert statistics.welch_interval([0.4, 0.6], [0.1]) is None
-    assert statistics.welch_interval([0.1] * 3, [0.2] * 3) is None
+def test_a_family_spends_its_part_of_the_level_on_its_languages_before_it_hands_it_on():
+    [first, second] = statistics.holm_with_gates([[0.001, 0.2, 0.004], [0.03, 0.0001, 0.0001]])
+    assert first == pytest.approx([0.002, 0.2, 0.016])
+    assert second == pytest.approx([0.06] * 3)  # and not 0.03, as a language of the first is undecided
 
 
-def test_intervals_over_examples_cover_the_truth_95_times_in_100():
-    random, covered = np.random.default_rng(0), []
-    for _ in range(1000):
-        cells = random.choice(4, 200, p=[0.4, 0.1, 0.05, 0.45])  # both right, the arm, the baseline, neither
-        paired = statistics.paired_interval(cells < 2, cells % 2 == 0)
-        unpaired = statistics.unpaired_interval(
-            random.binomial(200, 0.5) / 200, 200, random.binomial(80, 0.45) / 80, 80
-        )
-        covered.append([low < 0.05 < high for low, high in (paired, unpaired)])
-    assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.02)
+def test_with_gates_the_chance_of_any_false_finding_is_the_level_though_some_effects_are_real():
+    random, errors = np.random.default_rng(0), 0
+    for _ in range(4000):
+        real = [[0, 0, *random.uniform(size=5)] for _ in range(3)]
+        adjusted = statistics.holm_with_gates([*real, list(random.uniform(size=7))])
+        errors += min(*(min(own[2:]) for own in adjusted[:3]), *adjusted[3]) < 0.05
+    assert 0.035 < errors / 4000 < 0.06
 
 
 def test_rank_correlation_is_spearmans_with_an_exact_p():

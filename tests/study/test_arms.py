@@ -35,9 +35,8 @@ arms.adapted = {model = {start_from = "encoder", transmi = "max"}, scheme = "iso
 arms.continued = {model = {start_from = "encoder", transmi = "max"}, scheme = "iso15919", pretrain.steps = 5}
 """
 SWEEP = """
-pretrain_seeds = 2
-sizes.small = {}
-sizes.wide = {model.hidden_size = 48}
+sizes.small = {pretrain_seeds = 2}
+sizes.wide = {pretrain_seeds = 2, model.hidden_size = 48}
 """
 
 pytestmark = pytest.mark.slow
@@ -217,8 +216,8 @@ def test_a_sweep_compares_each_arm_with_the_baseline_of_its_size(tmp_path, comma
             for arm in (row["arm"], row["baseline"])
         ]
         assert float(row["delta"]) == pytest.approx(np.mean(sides[0]) - np.mean(sides[1]))
-        interval = scipy.stats.ttest_ind(*sides, equal_var=False).confidence_interval()
-        assert (float(row["delta_low"]), float(row["delta_high"])) == pytest.approx(interval)
+        of_seeds = scipy.stats.ttest_ind(*sides, equal_var=False).confidence_interval()
+        assert float(row["delta_high"]) - float(row["delta_low"]) > np.nan_to_num(np.ptp(of_seeds))
     assert "Effect and model size" in (out / "report.html").read_text("utf-8")
     assert (out / "effect_by_size.pdf").exists()
     assert (out / "sizes/wide/report.html").exists()

@@ -21,7 +21,7 @@ from xlmindic.ops.status import read_status
 from xlmindic.store.folder import RunFolder
 
 pytestmark = pytest.mark.slow
-TABLE = tomllib.loads(STUDY) | {"floors": []}  # test_floors.py damages theirs
+TABLE = tomllib.loads(STUDY) | {"floors": [], "pretrain_seeds": 1}  # test_floors.py damages theirs
 TABLE["tasks"] = {"kinds": TABLE["tasks"]["kinds"]}
 TABLE["arms"] = {
     "uniscript": {"scheme": "iso15919", "geometry": TABLE.pop("geometry")},
@@ -32,7 +32,7 @@ TRIED = {
     "finished": r"(?!.*/checkpoints/|_shared/shards-.*/.*/)",
     "stopped": r"uniscript/0/(inputs|log|checkpoints/8/_|checkpoints/12)|_shared/(shards|tokenizer)-",
 }
-MAY_BE_REFUSED = r"^_shared/inputs/|(inputs|model)\.json$|/model\.safetensors$|\.part$"
+MAY_BE_REFUSED = r"^_shared/inputs/|(inputs|model|defaults)\.json$|/model\.safetensors$|\.part$"
 
 
 @pytest.fixture(scope="module")

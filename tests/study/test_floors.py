@@ -68,9 +68,11 @@ def test_floors_are_made_once_and_again_after_damage(folder):
     assert (folder / "run/floors.csv").read_bytes() == sound and stages() == ["done"] * 2
 
 
+@pytest.mark.slow
 def test_arms_that_differ_only_in_pretraining_share_the_untrained_floor(folder):
     before = stamps(folder, "untrained-*/**/result.json")
-    arms = ["arms.multiscript={}", "arms.short.pretrain.steps=2", "tasks.kinds.keep_model=false"]
+    arms = ["arms.multiscript={}", "arms.uniscript.scheme=iso15919", "arms.short.pretrain.steps=2"]
+    arms.append("tasks.kinds.keep_model=false")
     found = study(*arms, until="evaluate").floors
     assert stamps(folder, "untrained-*/**/result.json") == before
     ours, theirs = (found[found.arm == arm] for arm in ("multiscript", "short"))

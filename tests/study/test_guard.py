@@ -21,6 +21,7 @@ def study(tmp_path, monkeypatch):
     return {
         "languages": ["hi", "ur", "pa", "en"],
         "data": "data",
+        "pretrain_seeds": 1,
         "corpus": {"held_out": 0.1},
         "tokenizer": {"vocab_size": 300},
         "model": {"embedding_size": 8, "hidden_size": 16, "layers": 1, "heads": 2},
@@ -36,7 +37,7 @@ def said(capsys):
 def test_before_any_training(study, capsys):
     study["arms"] |= {
         "whole": {"scheme": ["iso15919", "arabic"]},
-        "signal": {"signal": {}},
+        "signal": {"signal": {"scheme": "iso15919"}},
         "longer": {"scheme": "iso9", "pretrain": {"steps": 2}},
     }
     xlmindic.run_study(study, "run", until="corpus")

@@ -60,6 +60,7 @@ def test_its_classifier_takes_the_mean_and_so_does_the_export(folder, tmp_path):
     assert "rate after step 25 | 0.1 |" in (tmp_path / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_run_stopped_while_steady_is_extended_as_if_it_had_been_planned_so(folder, tmp_path, monkeypatch):
     def run(**pretrain):
         xlmindic.run_study(study(folder, **pretrain), out=tmp_path, until="pretrain")
@@ -92,7 +93,8 @@ def test_a_run_stopped_while_steady_is_extended_as_if_it_had_been_planned_so(fol
 def test_an_arm_may_start_from_a_runs_arm_and_name_its_scheme(folder, tmp_path):
     def run(scheme):
         start = {"model": {"start_from": str(folder / "run/uniscript")}, "arms": {"more": {"scheme": scheme}}}
-        xlmindic.run_study(study(folder, steps=0) | start, out=tmp_path, until="pretrain")
+        start |= {"tokenizer": {}, "pretrain": {"steps": 0, "sequence_length": 32}}
+        xlmindic.run_study(study(folder) | start, out=tmp_path, until="pretrain")
 
     with pytest.raises(XlmindicError, match="which is not cipher"):
         run("cipher")
@@ -117,6 +119,7 @@ def test_the_built_in_study_keeps_its_albert_where_it_had_one(released_run, tmp_
         embedding_size=8, hidden_size=16, ffn_size=16, layers=1, heads=2, init="fast"
     )
     assert (earlier.pretrain.steps, earlier.scheme, earlier.data) == (12, ("iso15919",), None)
+    then = {"recipe": "preset", "test_examples": "all", "same_text": False, "tune_floors": False}
     assert earlier.tasks["tags"] == TaskConfig(
-        seeds=2, batch_size=8, learning_rate=1e-2, steps=4, max_length=16
+        seeds=2, batch_size=8, learning_rate=1e-2, steps=4, max_length=16, **then
     )

@@ -158,7 +158,7 @@ def test_a_missing_input_is_reported_before_any_work(folder, override, message):
 def test_stopping_after_evaluation_writes_the_scores(folder):
     before = table(folder / "run/scores.csv")
     (folder / "run/scores.csv").unlink()
-    assert "uniscript on kinds" in run(until="evaluate")[-1].caption
+    assert any("uniscript on kinds" in getattr(block, "caption", "") for block in run(until="evaluate"))
     assert table(folder / "run/scores.csv") == before
 
 

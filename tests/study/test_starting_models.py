@@ -32,6 +32,7 @@ STUDY = """
 languages = ["hi"]
 data = "data"
 floors = []
+pretrain_seeds = 1
 corpus.held_out = 0.05
 model.start_from = "encoder"
 pretrain = {steps = 4, batch_size = 8, sequence_length = 16, learning_rate = 1e-2, weight_decay = 0.5}
@@ -40,6 +41,7 @@ arms.frozen = {pretrain.steps = 0}
 arms.continued = {}
 
 [tasks.topics]
+recipe = "preset"
 languages = ["hi", "or"]
 train_languages = ["hi"]
 seeds = 1

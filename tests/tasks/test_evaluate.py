@@ -168,7 +168,7 @@ def test_a_kept_model_predicts_what_it_was_scored_on(sweep):
         model, task.kind, kept.labels, kept.recipe.max_length, [example.text for example in examples]
     )
     right = [(label,) == example.labels for label, example in zip(found, examples, strict=True)]
-    assert np.mean(right) == kept.scores["hi"]["accuracy"] > 0.9
+    assert np.mean(right) == next(score.value for score in kept.scores if score.language == "hi") > 0.9
 
 
 def test_a_tokenizer_is_kept_only_when_asked_and_only_once(sweep):
@@ -192,6 +192,7 @@ def test_the_other_kinds_learn(toy_task, tmp_path, kind, epochs):
     assert all(score.value > 0.85 > score.chance + 0.35 for score in scores)
 
 
+@pytest.mark.slow
 def test_tagging_learns_wikiann(real_data, tmp_path):
     config = TaskConfig(languages=("hi",), seeds=1, epochs=3, batch_size=64, learning_rate=1e-2)
     model = tiny_pretrained(tokenizer=HashTokenizer(8006), layers=1)

@@ -75,15 +75,11 @@ def test_the_test_set_has_no_say_in_its_settings(toy_task, tmp_path):
     assert (first.recipe, first.value, second.value) == (second.recipe, 1, 0)
 
 
-@pytest.mark.parametrize(
-    ("limit", "value"), [("_MOST_CHARACTERS", 600), ("_MOST_WORK", 1800), ("_MOST_WORK", 1)]
-)
-def test_a_large_task_is_sampled_and_says_so(toy_task, tmp_path, monkeypatch, capsys, limit, value):
+@pytest.mark.parametrize(("limit", "value"), [("_SEARCH_CHARACTERS", 100), ("_SEARCH_WORK", 1)])
+def test_a_large_task_is_searched_on_a_sample_and_learnt_whole(toy_task, tmp_path, monkeypatch, limit, value):
     monkeypatch.setattr(floors, limit, value)
     score = floor(toy_task(), tmp_path)[0]
-    used = int(score.recipe.rpartition("=")[2])
-    assert 1 <= used < 50 and score.examples == 37
-    assert f"learns from {used} of 150 training examples" in capsys.readouterr().err
+    assert score.recipe.endswith("train_examples=150") and score.value == 1
 
 
 def test_a_file_of_floors_is_added_to_and_a_foreign_one_refused(tmp_path):
@@ -110,3 +106,9 @@ def test_one_script_lifts_the_built_in_floor_past_45_percent(tmp_path):
 def test_it_reaches_71_percent_on_sib200(real_data, tmp_path):
     task = load_task("sib200", TaskConfig(), ["hi", "mr", "bn", "as", "gu", "pa", "or"], str(real_data))
     assert np.mean([score.value for score in floor(task, tmp_path)]) >= 0.71
+
+
+@pytest.mark.slow
+def test_it_learns_from_all_of_the_news(real_data, tmp_path):
+    task = load_task("news", TaskConfig(), None, str(real_data))
+    assert np.mean([score.value for score in floor(task, tmp_path)]) >= 0.78

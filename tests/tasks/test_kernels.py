@@ -36,6 +36,7 @@ def with_flash(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_seeds_that_share_the_devices_each_get_their_own_gradients(toy_task, monkeypatch, with_flash):
     monkeypatch.setattr(batches, "devices_per_seed", lambda *_: 2)
     monkeypatch.setattr(

@@ -161,14 +161,16 @@ def test_sentences_with_their_tags_need_no_header():
 def test_tags_in_any_scheme(tags, standard):
     [example] = read("a.txt", "".join(f"शब्द\t{tag}\n" for tag in tags.split())).examples
     assert example.labels == tuple(standard.split())
-    assert entity_f1([example.labels], [(*example.labels[:3], "O")]) == pytest.approx(2 / 3)
+    assert entity_f1([example.labels], [(*example.labels[:3], "O")]).value() == pytest.approx(2 / 3)
 
 
 @pytest.mark.filterwarnings("ignore")
 @given(st.lists(st.tuples(*[st.sampled_from("BIO")] * 2), min_size=1))
 def test_bare_tags_are_scored_as_seqeval_scores_them(pairs):
     true, predicted = zip(*pairs, strict=True)
-    assert entity_f1([true], [predicted]) == pytest.approx(metrics.f1_score([[*true]], [[*predicted]]))
+    assert entity_f1([true], [predicted]).value() == pytest.approx(
+        metrics.f1_score([[*true]], [[*predicted]])
+    )
 
 
 PHRASES = st.lists(st.sampled_from(["O", "U-X", "U-Y", "B-X L-X", "B-Y I-Y L-Y"]), min_size=6, max_size=6)
@@ -181,7 +183,7 @@ def test_bilou_is_scored_as_seqeval_scores_it(first, second):
         [*(tags := " ".join(own).split()), *["O"] * (18 - len(tags))] for own in (first, second)
     )
     expected = metrics.f1_score([true], [predicted], mode="strict", scheme=scheme.BILOU)
-    assert entity_f1([true], [predicted]) == pytest.approx(expected)
+    assert entity_f1([true], [predicted]).value() == pytest.approx(expected)
 
 
 def test_classes_that_begin_like_tags_are_classes():

@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 
-from tests.tiny import random_weights, tiny_pretrained
+from tests.tiny import once, random_weights, tiny_pretrained
 from xlmindic.config.corpus import TokenizerConfig
 from xlmindic.core.errors import XlmindicError
 from xlmindic.hub.export import write_model
@@ -26,7 +26,7 @@ LABELS = ("B-LOC", "I-LOC", "O")
 @pytest.fixture(scope="module")
 def tokenizer():
     config = TokenizerConfig(vocab_size=600, character_coverage=1)
-    return train_tokenizer(NAMES, Pipeline(["iso15919"]), config, "memory://predict-tokenizer")
+    return train_tokenizer(once(NAMES), Pipeline(["iso15919"]), config, "memory://predict-tokenizer")
 
 
 @pytest.fixture

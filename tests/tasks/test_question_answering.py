@@ -137,7 +137,9 @@ def test_english_scores_are_torchmetrics(rows):
     guesses = [{"prediction_text": guess, "id": str(n)} for n, (_, guess) in enumerate(rows)]
     truths = [{"answers": {"text": answers}, "id": str(n)} for n, (answers, _) in enumerate(rows)]
     theirs = squad(guesses, truths)
-    assert ours == pytest.approx([theirs["f1"].item() / 100, theirs["exact_match"].item() / 100], abs=1e-6)
+    assert [each.value() for each in ours] == pytest.approx(
+        [theirs["f1"].item() / 100, theirs["exact_match"].item() / 100], abs=1e-6
+    )
 
 
 @pytest.mark.parametrize(
@@ -151,7 +153,7 @@ def test_english_scores_are_torchmetrics(rows):
     ],
 )
 def test_each_language_has_mlqas_rules(language, true, guess, f1):
-    assert answer_f1([(true,)], [(guess,)], language) == pytest.approx(f1)
+    assert answer_f1([(true,)], [(guess,)], language).value() == pytest.approx(f1)
 
 
 def test_it_learns_to_answer_across_windows_and_to_abstain(toy_task, tmp_path):

@@ -6,9 +6,15 @@ import transformers
 from typer.testing import CliRunner
 
 from xlmindic.cli.main import app
+from xlmindic.config.corpus import CorpusConfig, TokenizerConfig
 from xlmindic.core.errors import XlmindicError
+from xlmindic.corpus.clean import clean_corpus, tokenizer_sample
+from xlmindic.data.parallel import read_parallel
 from xlmindic.hub.tokenizers import load_tokenizer
+from xlmindic.text.pipeline import Pipeline
+from xlmindic.tokenizer import fertility
 from xlmindic.tokenizer.fertility import measure
+from xlmindic.tokenizer.train import train_tokenizer
 
 PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "cat", "##s", "ka", "##la", "कल"]
 SENTENCES = {"en": ["the cats", "the cat"], "hi": ["कल घर cats", "कल \u200b"]}
@@ -48,3 +54,16 @@ def test_the_command_applies_a_scheme_and_writes_a_table(folder, tmp_path, monke
     with (tmp_path / "fertility.csv").open() as file:
         rows = list(csv.reader(file))
     assert [folder, "fertility", "hi", "", "2.0"] in rows and [folder, "shared", "en", "hi", "0.0"] in rows
+
+
+@pytest.mark.slow
+def test_sampling_a_small_language_more_often_gives_it_longer_pieces(real_data, tmp_path):
+    caps = CorpusConfig(max_mb={"hi": 8, "bn": 8, "gu": 0.2})
+    corpus = clean_corpus(caps, ["hi", "bn", "gu"], str(real_data), tmp_path / "corpus")
+    gujarati, found = read_parallel("flores", ["gu", "hi"], None, str(real_data)).sentences["gu"], []
+    for config in (TokenizerConfig(4000, temperature) for temperature in (1, 2)):
+        tokenizer = train_tokenizer(
+            tokenizer_sample(corpus, config), Pipeline(), config, tmp_path / "tokenizer"
+        )
+        found.append(fertility.measure(tokenizer, {"gu": gujarati}).languages["gu"].fertility)
+    assert found[1] < found[0]

@@ -8,6 +8,7 @@ import sentencepiece
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from tests.tiny import once
 from xlmindic.config.corpus import TokenizerConfig
 from xlmindic.core.errors import XlmindicError
 from xlmindic.text.pipeline import Pipeline
@@ -31,7 +32,7 @@ def sample():
 
 def train(folder, schemes=(), vocab_size=200, lines=None):
     config = TokenizerConfig(vocab_size=vocab_size)
-    return train_tokenizer(sample() if lines is None else lines, Pipeline(schemes), config, folder)
+    return train_tokenizer(once(sample() if lines is None else lines), Pipeline(schemes), config, folder)
 
 
 @pytest.fixture(scope="module", params=[(), ("iso15919",), ("cipher",)], ids=str)

@@ -41,7 +41,7 @@ def plan(
         raise XlmindicError("--tpu and --gpu each name the machine to plan for. Keep one.")
     table = apply_overrides(read_toml(file), overrides or ())
     run = RunFolder(out or f"runs/{study_name(table, file)}")
-    study = Request(table, file).study(run.defaults)
+    study = Request(table, file).sized_study(run)
 
     from xlmindic.ops.plan import plan_study, summary
     from xlmindic.pretrain.absent_devices import absent_gpu, absent_tpu

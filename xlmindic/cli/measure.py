@@ -69,13 +69,13 @@ def compare(
     baseline: Annotated[str, option("ARM", "The arm that the others are compared with.")],
     out: Annotated[str, option("DIR", "Where comparison.csv, means.csv, tables/ and report.html go.")],
     exact: Annotated[
-        bool, typer.Option("--exact", help="Use the exact test, not the asymptotic one.")
+        bool, typer.Option("--exact", help="Give Mann-Whitney's exact p, not the asymptotic one.")
     ] = False,
     sizes: Annotated[
         str | None, option("FILE", "A table of language,size, to plot gain against corpus size.")
     ] = None,
 ) -> None:
-    """Test each arm's scores against a baseline: Mann-Whitney U, effect sizes and Holm's correction."""
+    """Test each arm's scores against a baseline, with intervals, Holm's correction and effect sizes."""
     api.compare(scores, baseline, out=out, exact=exact, sizes=sizes, show=True)
 
 

@@ -45,7 +45,7 @@ _LARGEST_GRID = 1000
 
 @dataclass(frozen=True)
 class TaskConfig:
-    """A key that is left out takes its preset's value."""
+    """A key that is left out is chosen by the model, or takes its preset's value."""
 
     preset: str | None = None  # by default NAME, where that is a preset
     path: str | None = None  # a local folder
@@ -69,7 +69,11 @@ class TaskConfig:
     seeds: Annotated[int, between(1, 1000)] = 9
     keep_model: Annotated[Literal["best"], ANY_CASE] | Flag = False
     floors: Many[Annotated[Floor, ANY_CASE]] | None = None  # the study's by default
+    tune_floors: Flag = True  # the untrained floor searches rates of its own
+    test_examples: Annotated[Literal["unseen", "all"], ANY_CASE] = "unseen"  # that make the headline score
+    same_text: Flag = True  # a long text is cut where every arm can still read it
 
+    recipe: Annotated[Literal["auto", "preset"], ANY_CASE] = "auto"  # for the keys below that are left out
     batch_size: Searchable[Annotated[int, between(1, 65_536)]] = None
     learning_rate: Searchable[Positive] = None
     embedding_learning_rate: Searchable[Positive] = None  # the learning rate by default
@@ -87,6 +91,11 @@ class TaskConfig:
     def grid(self) -> dict[str, tuple[Any, ...]]:
         """The keys that are searched, with their values."""
         return {key: values for key in SEARCHABLE if isinstance(values := getattr(self, key), tuple)}
+
+    @property
+    def leaves_rates_open(self) -> bool:
+        """To be chosen by the model, with a search on dev."""
+        return self.recipe == "auto" and not (self.learning_rate or self.embedding_learning_rate)
 
     def __post_init__(self) -> None:
         for key, values in self.grid.items():

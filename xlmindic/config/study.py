@@ -1,5 +1,6 @@
 """A study file: shared settings, and arms that each override some of them."""
 
+import copy
 import itertools
 import re
 from collections.abc import Mapping
@@ -8,9 +9,10 @@ from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator
 
+from xlmindic.config.choices import CHOSEN, OPEN, choose, with_implied_family
 from xlmindic.config.corpus import CorpusConfig, Source, TokenizerConfig
 from xlmindic.config.evaluation import Floor, GeometryConfig, TaskConfig
-from xlmindic.config.schema import ANY_CASE, Invalid, LanguageCode, Many, between, build, default_values
+from xlmindic.config.schema import ANY_CASE, Flag, Invalid, LanguageCode, Many, between, build, default_values
 from xlmindic.config.training import ModelConfig, PretrainConfig, SignalConfig, transliterating
 from xlmindic.core.defaults import Defaults
 from xlmindic.core.errors import XlmindicError, suggest
@@ -34,6 +36,7 @@ class Arm:
 
     languages: Many[LanguageCode]
     scheme: Many[str] = ()
+    normalise: Flag = True  # the text that a published model reads, as every other model's is
     data: str | None = None  # a folder that stands in for the Hub's data sets
     pretrain_seeds: Annotated[int, between(1, 100)] = 1
     corpus: CorpusConfig = field(default_factory=CorpusConfig)
@@ -84,7 +87,7 @@ class Arm:
             raise Invalid("signal.pair_length is more than pretrain.sequence_length. Lower it.")
 
 
-_DEFAULT_ARMS = {"multiscript": {}, "uniscript": {"scheme": "iso15919"}}
+_DEFAULT_ARMS = {"multiscript": {}, "uniscript": {"scheme": CHOSEN}}
 _TABLES = {"arm": Arm, "corpus": CorpusConfig, "sources": Source, "tokenizer": TokenizerConfig}
 _TABLES |= {"model": ModelConfig, "pretrain": PretrainConfig, "signal": SignalConfig}
 _TABLES |= {"tasks": TaskConfig, "geometry": GeometryConfig}
@@ -115,6 +118,7 @@ class Study:
     arms: dict[str, Arm]
     language_groups: dict[str, Many[str]] = field(default_factory=dict)
     sizes: dict[str, Size] = field(default_factory=dict)
+    chosen: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each arm, by their dotted keys
 
     def choose_arms(self, name: str | None, seed: int | None = None) -> list[str]:
         if name is not None and name not in self.arms:
@@ -145,7 +149,7 @@ def study_name(table: Mapping[str, Any], source: str) -> str:
 
 
 def _build(table: dict[str, Any], source: str, defaults: Defaults) -> Study:
-    known = [*_STUDY_KEYS, *Arm.__dataclass_fields__]
+    known = [*_STUDY_KEYS, *Arm.__dataclass_fields__, "all_tasks"]
     if unknown := [key for key in table if key not in known]:
         raise XlmindicError(f"unknown key '{unknown[0]}'. {suggest(unknown[0], known)}")
     own = {key: table.pop(key) for key in _STUDY_KEYS if key in table}
@@ -162,10 +166,15 @@ def _build(table: dict[str, Any], source: str, defaults: Defaults) -> Study:
         for size in sizes
         for name, arm in sizes[size].arms.items()
     } or {name: {f"arms.{name}": changes} for name, changes in overrides.items()}
-    arms = {name: _build_arm(table, changes, defaults) for name, changes in layers.items()}
+    table = with_implied_family(table, [*overrides.values(), *sweep.values()])
+    built = {name: _build_arm(table, changes, defaults) for name, changes in layers.items()}
+    arms, chosen = (
+        {name: own[0] for name, own in built.items()},
+        {name: own[1] for name, own in built.items()},
+    )
     _check_groups(heading.language_groups, arms)
     baseline = next(iter(sizes.values())).baseline if sizes else baseline
-    return Study(heading.name, heading.note, baseline, arms, heading.language_groups, sizes)
+    return Study(heading.name, heading.note, baseline, arms, heading.language_groups, sizes, chosen)
 
 
 def _named_tables(key: str, tables: Any, example: str) -> dict[str, Any]:
@@ -196,28 +205,41 @@ def _check_groups(groups: dict[str, tuple[str, ...]], arms: dict[str, Arm]) -> N
             raise XlmindicError(f"language_groups.{name}: the study has no language {unknown[0]}. Remove it.")
 
 
-def _build_arm(shared: dict[str, Any], layers: dict[str, Any], defaults: Defaults) -> Arm:
-    """`layers` go over the shared keys in order, and are named as in the file."""
+def _build_arm(
+    shared: dict[str, Any], layers: dict[str, Any], defaults: Defaults
+) -> tuple[Arm, dict[str, Any]]:
+    """And what was chosen for it. `layers` go over the shared keys in order, and are named as in the file."""
     tables = dict(zip(["", *layers], itertools.accumulate([shared, *layers.values()], _merged), strict=True))
-    tables = {key: _filled(table, defaults) for key, table in tables.items()}
+    chosen = choose(own := _filled(tables[list(layers)[-1]], defaults), defaults)
     try:
-        return build(Arm, tables[list(layers)[-1]])
+        return build(Arm, own), chosen
     except XlmindicError as error:
         # The mistake belongs to the first table that gives this very message.
-        culprit = next(key for key, table in tables.items() if _complaint(table) == str(error))
-    return build(Arm, tables[culprit], culprit)
+        for key in tables:
+            choose(table := _filled(tables[key], defaults), defaults)
+            if _complaint(table) == str(error):
+                break
+    return build(Arm, table, key), chosen
+
+
+def recorded_table(name: str, defaults: Defaults) -> dict[str, Any]:
+    """The defaults of `arm`, or of one of its tables."""
+    return defaults.table(name, default_values(_TABLES[name]) | dict.fromkeys(OPEN.get(name, ()), CHOSEN))
 
 
 def _filled(arm: dict[str, Any], defaults: Defaults) -> dict[str, Any]:
     """With a value for every key. What is not a table where one belongs is left for `build` to name."""
-    recorded = {name: defaults.table(name, default_values(kind)) for name, kind in _TABLES.items()}
-    arm = _merged(recorded["arm"], arm)
+    recorded = {name: recorded_table(name, defaults) for name in _TABLES}
+    arm = _merged(recorded["arm"], copy.deepcopy(arm))
     for name in ("corpus", "tokenizer", "model", "pretrain"):
         arm[name] = _merged(recorded[name], arm.get(name, {}))
     for name in ("signal", "geometry"):
         arm[name] = _merged(recorded[name], arm[name])
+    shared = _merged(recorded["tasks"], arm.pop("all_tasks", {}))
+    if not isinstance(shared, dict):
+        raise XlmindicError(f"all_tasks must be a table of keys, not {shared!r}.")
     if isinstance(arm["tasks"], dict):
-        arm["tasks"] = {name: _merged(recorded["tasks"], task) for name, task in arm["tasks"].items()}
+        arm["tasks"] = {name: _merged(shared, task) for name, task in arm["tasks"].items()}
     if isinstance(arm["corpus"], dict):
         sources = arm["corpus"]["sources"]
         listed = sources if isinstance(sources, list) else [sources]

@@ -1,4 +1,7 @@
-"""The [model], [pretrain] and [signal] tables of a study. The defaults are the paper's ALBERT base."""
+"""The [model], [pretrain] and [signal] tables of a study. The defaults here are the paper's ALBERT base.
+
+A study chooses many of them by its corpus instead: see choices.py.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ from xlmindic.config.schema import (
 
 Precision = Literal["auto", "bfloat16", "float32"]
 DTYPES = ("bfloat16", "float32")
+DEFAULT_FAMILY = "modernbert"
 Masking = Literal["token", "word", "ngram"]
 Length = Annotated[int, between(16, 8192)]
 Init = Literal["bert", "fast", "cooccurrence"]  # of model.init

@@ -1,8 +1,10 @@
 """The defaults that a run has taken. Each is recorded when it is first asked for, and kept ever after."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
+from xlmindic.core import progress
 from xlmindic.core.done import Record
 from xlmindic.core.files import as_json
 
@@ -12,6 +14,7 @@ class Defaults:
 
     def __init__(self, record: Record | None = None, content: Mapping[str, Any] | None = None) -> None:
         self._record, self._content = record, as_json({"defaults": {}, **(content or {})})
+        self._renewed: set[str] = set()
         self.kept: dict[str, Any] = {}  # those that were asked for, and are not today's
 
     def get(self, name: str, today: Any) -> Any:
@@ -27,6 +30,15 @@ class Defaults:
         self.kept |= {f"{name}: {key}": table[key] for key in today if table[key] != today[key]}
         return {key: as_json(table[key]) for key in today}
 
+    def recorded(self, name: str) -> Any:
+        """None if it never was."""
+        return self._content["defaults"].get(name)
+
+    def renew(self, name: str, value: Any) -> None:
+        """For a fact about the inputs, which may change until a model depends on it."""
+        self._content["defaults"][name] = as_json(value)
+        self._renewed.add(name)
+
     def settle(self, name: str, today: Any) -> Any:
         """For what only the machine that does the work can tell. The first job to ask decides."""
         self._content["defaults"].setdefault(name, today)
@@ -40,9 +52,18 @@ class Defaults:
         stored = self._record.read()["defaults"] if self._record.exists() else None
         for name, value in (stored or {}).items():
             own = self._content["defaults"].get(name, {})
-            self._content["defaults"][name] = own | value if isinstance(value, dict) else value
+            if name not in self._renewed:
+                self._content["defaults"][name] = own | value if isinstance(value, dict) else value
         if self._content["defaults"] != stored:
             self._record.write(**self._content)
+
+    def tell_kept(self) -> None:
+        kept = (
+            name if isinstance(value, dict) else f"{name} = {json.dumps(value)}"
+            for name, value in self.kept.items()
+        )
+        if listed := "; ".join(kept):
+            progress.say(f"The run keeps defaults that have changed since it began: {listed}.")
 
     def stored_name(self, name: str) -> str:
         """A migration moves no folder. It notes where the one of this name lies."""

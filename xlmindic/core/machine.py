@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import multiprocessing
 import os
 import platform
@@ -107,3 +108,15 @@ def _memory_limits() -> Iterator[Path]:
         group = Path(name.lstrip("/"))
         if file := {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controller):
             yield from (_CGROUPS / controller / each / file for each in (group, *group.parents))
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes millions of objects and no cycles. Each collection would walk them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -28,6 +28,11 @@ _LEFT_OUT: dict[str, Json] = {
     "geometry": {"checksums": {}},
     "report": {"inputs": {}, "checksums": {}},
 }
+# What both releases did, where there is now a key.
+_NO_SUCH_KEYS: dict[str, Json] = {
+    "arm": {"normalise": False},
+    "tasks": {"recipe": "preset", "test_examples": "all", "same_text": False, "tune_floors": False},
+}
 _MODERNBERT = {"attention": ["global", "local", "local"], "window": 64}
 _MODERNBERT |= {"global_theta": 160_000.0, "local_theta": 10_000.0}
 _OPTIMIZER_STAGES = {"optimizer-adam-": "optimizer-1-", "optimizer-schedule-": "optimizer-4-"}
@@ -64,7 +69,12 @@ def is_misread_corpus(built: Json, found: Json) -> bool:
 @functools.cache
 def _released() -> Json:
     """The defaults of 76416c0, which has every one of 877c7c9's."""
-    return json.loads(resources.files(__package__).joinpath("defaults-76416c0.json").read_text("utf-8"))
+    own = json.loads(resources.files(__package__).joinpath("defaults-76416c0.json").read_text("utf-8"))
+    return (
+        own
+        | {name: own[name] | keys for name, keys in _NO_SUCH_KEYS.items()}
+        | {"idle keys are refused": False}
+    )
 
 
 def _filled(name: str, table: Json) -> Json:
@@ -102,7 +112,9 @@ def _arm(stored: Json, floors: list[str] | None = None) -> Json:
     if not arm["model"]["start_from"]:
         masking = _released()[f"family {arm['model']['family']}"]["masking"]
         arm["pretrain"] = _or(arm["pretrain"], {"masking": masking})
-    return _or({"floors": None} | arm, {"floors": floors or _released()["arm"]["floors"]})
+    return _or(
+        {"floors": None} | _NO_SUCH_KEYS["arm"] | arm, {"floors": floors or _released()["arm"]["floors"]}
+    )
 
 
 def _floors(normaliser: int) -> list[str]:
@@ -133,6 +145,7 @@ def _task_settings(record: Json) -> Json:
         **{key: task.get(key) for key in ("kind", "protocol", "train_languages", "layer", "method")},
         "data": fingerprint(task["data"]),
         "trained_on": {},
+        "longest": None,
         **record,
     }
 
@@ -144,7 +157,7 @@ def _task_result(record: Json) -> Json:
 def _floor(record: Json) -> Json:
     settings = record["settings"]
     model = {"model": _model(settings["model"])} if "model" in settings else {}
-    return record | {"settings": settings | model}
+    return record | {"settings": settings | model | {"task": _filled("tasks", settings["task"])}}
 
 
 def _job(record: Json) -> Json:
@@ -176,8 +189,9 @@ _FROM_VERSION_1: dict[str, Callable[[Json], Json]] = {
 def recorded_defaults(records: Records) -> Json:
     """What _shared/defaults.json would hold if an earlier release had written one. Empty for a new run."""
     runs, begun = (_of_version_1(records(pattern)) for pattern in ("run.json", "*/*/inputs.json"))
-    if not (runs or begun):
-        return {}
+    if not (runs or begun):  # but `evaluate` may have written there
+        evaluated = (_of_version_1(records(f"{home}/*/*/settings.json")) for home in ("*", "*/*"))
+        return {"defaults": as_json(_released())} if any(evaluated) else {}
     arms = [arm for run in runs for arm in run["study"]["arms"].values()]
     arms += [each["settings"] for each in begun]
     defaults = as_json(_released())

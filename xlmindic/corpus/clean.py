@@ -268,15 +268,23 @@ def sampling_probabilities(sizes: Mapping[str, float], temperature: float) -> di
     return {language: weight / total for language, weight in weights.items()}
 
 
-def tokenizer_sample(clean: CleanCorpus, config: TokenizerConfig) -> Iterator[str]:
-    """The lines that every arm's tokenizer learns from. A language with less than its share is repeated."""
+def tokenizer_sample(clean: CleanCorpus, config: TokenizerConfig) -> Iterator[tuple[str, int]]:
+    """The lines that every arm's tokenizer learns from, each with how often it counts."""
+    for language, rate in sampling_rates(clean, config).items():
+        yield from _sample(clean, language, rate)
+
+
+def sampling_rates(clean: CleanCorpus, config: TokenizerConfig) -> dict[str, float]:
+    """Over 1 for a language with less than its share, whose lines count more than once."""
     sizes = clean.sizes()
-    total = min(config.sample_characters, sum(sizes.values()))
-    for language, probability in sampling_probabilities(sizes, config.temperature).items():
-        yield from _sample(clean, language, rate=probability * total / sizes[language])
+    total, shares = (
+        min(config.sample_characters, sum(sizes.values())),
+        sampling_probabilities(sizes, config.temperature),
+    )
+    return {language: share * total / sizes[language] for language, share in shares.items()}
 
 
-def _sample(clean: CleanCorpus, language: str, rate: float) -> Iterator[str]:
+def _sample(clean: CleanCorpus, language: str, rate: float) -> Iterator[tuple[str, int]]:
     """Reads only some parts, spread evenly over the language's text."""
     characters = np.array(clean.counts[language].part_characters)
     wanted = min(len(characters), max(_MIN_PARTS, math.ceil(2 * rate * len(characters))))
@@ -285,4 +293,5 @@ def _sample(clean: CleanCorpus, language: str, rate: float) -> Iterator[str]:
     chance = random.Random(language)
     for document in clean.documents(language, "train", parts.tolist()):
         for line in _LINE.findall(document):
-            yield from [line] * int(rate + chance.random())
+            if times := int(rate + chance.random()):
+                yield line, times

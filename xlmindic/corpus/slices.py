@@ -12,15 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from upath import UPath
 
+from xlmindic.config.corpus import CorpusConfig
 from xlmindic.core import progress
 from xlmindic.core.checksums import checksum
 from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged
 from xlmindic.core.files import atomic_write
+from xlmindic.core.languages import find_language
 from xlmindic.corpus.documents import BadRecord, Position, chunk_offsets, format_of
 from xlmindic.corpus.filters import ROW, Filtered
 from xlmindic.corpus.inputs import Feed, byte_limit
-from xlmindic.corpus.sources import SourceFile
+from xlmindic.corpus.sources import SourceFile, source_files
 
 TYPICAL_COMPRESSION = 4
 SMALLEST_BYTES = 1 << 26
@@ -49,6 +51,16 @@ def text_bytes(feeds: list[Feed], limit: float) -> float:
     """An estimate of how much of them is read."""
     sizes = (min(sum(map(file_text_bytes, feed.files)), byte_limit(feed.source.max_mb)) for feed in feeds)
     return min(sum(sizes), limit)
+
+
+def language_bytes(config: CorpusConfig, code: str, data: str | None) -> float:
+    """The same from a listing alone, with no file opened."""
+    sizes = {}
+    for source in (each for each in config.sources if code in (each.languages or [code])):
+        files = source_files(source, find_language(code), data)
+        size = min(sum(map(file_text_bytes, files)), byte_limit(source.max_mb))
+        sizes[tuple(map(str, files)), source.field] = size
+    return max(min(sum(sizes.values()), byte_limit(config.max_mb.get(code))), 1)
 
 
 def file_text_bytes(file: SourceFile) -> int:

@@ -10,8 +10,9 @@ from xlmindic.core.groups import group_by
 from xlmindic.core.languages import find_language
 from xlmindic.geometry.result import Geometry, Measure
 from xlmindic.geometry.shifts import empty_shifts
+from xlmindic.stats.contrast import AHEAD, BEHIND, HELPED, HURT, UNDETECTED
 from xlmindic.stats.corpus_sizes import sizes_differ
-from xlmindic.stats.significance import rank_correlation
+from xlmindic.stats.significance import ALPHA, holm, rank_correlation
 
 # Retrieval stays in [0, 1], has a known chance level and does not saturate with anisotropy.
 ALIGNMENT = "retrieval"
@@ -38,8 +39,8 @@ def _mean_measure(seeds: Sequence[Measure]) -> Measure:
     shifts = empty_shifts(seeds[0].shifts.shape, np.float32)
     for at in range(shifts.shape[0]):
         shifts[at] = np.asarray(np.mean([seed.shifts[at] for seed in seeds], 0, np.float32))
-    values, chances, _ = zip(*seeds, strict=True)
-    return Measure(np.mean(values, 0), np.mean(chances, 0), shifts)
+    values, chances = [seed.value for seed in seeds], [seed.chance for seed in seeds]
+    return Measure(np.mean(values, 0), np.mean(chances, 0), shifts, (np.stack(values, -1),))
 
 
 def find_baseline(models: Sequence[Geometry], name: str | None) -> Geometry:
@@ -48,6 +49,17 @@ def find_baseline(models: Sequence[Geometry], name: str | None) -> Geometry:
     if name is not None and name not in by_name:
         raise XlmindicError(f"The baseline '{name}' is not among the models. {suggest(name, by_name)}")
     return by_name[name] if name else models[0]
+
+
+def alignment_gaps(models: Sequence[Geometry], baseline: Geometry) -> list[tuple[Measure, str]]:
+    """Each model's alignment less the baseline's, at their peaks, and its outcome by Holm's rule."""
+    theirs = overall(baseline, ALIGNMENT, peak(baseline))
+    gaps = [overall(model, ALIGNMENT, peak(model)).minus(theirs) for model in models]
+    outcomes = []
+    for gap, p in zip(gaps, holm([gap.p_value() for gap in gaps]), strict=True):
+        better, worse = (HELPED, HURT) if len(gap.seeds) > 1 else (AHEAD, BEHIND)
+        outcomes.append(UNDETECTED if p >= ALPHA else better if gap.value > 0 else worse)
+    return list(zip(gaps, outcomes, strict=True))
 
 
 def overall(geometry: Geometry, metric: str, at: int) -> Measure:

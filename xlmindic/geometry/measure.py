@@ -192,7 +192,7 @@ def _measure(
                     estimate = metrics.phi(points, np.split(point_text % rows, bounds))
                 if metric not in measures:
                     measures[metric] = _empty_measure((len(layers), *estimate.value.shape), config.resamples)
-                value, chance, shifts = measures[metric]
+                value, chance, shifts, _ = measures[metric]
                 with np.errstate(over="ignore", invalid="ignore"):  # a Γ out of range is flagged later
                     value[index], chance[index] = estimate.value, estimate.chance
                     shifts[index] = metrics.bootstrap(estimate, config.resamples)

@@ -1,6 +1,8 @@
 """What is known of one model's geometry, and the folder that stores it."""
 
+import math
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from xlmindic.core.errors import Damaged
 from xlmindic.core.files import AnyPath, as_path, atomic_write
 from xlmindic.geometry.shifts import read_shifts, write_array
 from xlmindic.metrics import interval
+from xlmindic.stats.uncertainty import Variance, between_runs, p_value
 
 # Below this, a change of 0.01 in anisotropy moves Γ by a fifth.
 LOW_ANISOTROPY = 0.05
@@ -25,20 +28,47 @@ class Measure(NamedTuple):
     chance: np.ndarray
     # From the value, in each bootstrap resample, along one more axis. Those of all layers may be `OnDisk`.
     shifts: Any
+    # For each arm in it that has several pretraining seeds: their values, along one more axis.
+    seeds: tuple[np.ndarray, ...] = ()
 
     def at(self, index: int | np.ndarray | tuple[np.ndarray, ...]) -> "Measure":
-        return Measure(*(np.asarray(array[index]) for array in self))
+        return self._mapped(lambda array: np.asarray(array[index]))
 
     def mean(self) -> "Measure":
         """Over the first axis."""
-        return Measure(*(array.mean(0, dtype=np.float32) for array in self))
+        return self._mapped(lambda array: array.mean(0, dtype=np.float32))
 
-    def minus(self, other: "Measure") -> "Measure":
+    def _mapped(self, function: Callable[[Any], np.ndarray]) -> "Measure":
+        value, chance, shifts = map(function, self[:3])
+        return Measure(value, chance, shifts, tuple(map(function, self.seeds)))
+
+    def minus(self, other: "Measure", same_models: bool = False) -> "Measure":
         """Paired: both were resampled with the same draws of the same sentences."""
-        return Measure(*(np.subtract(a, b, dtype=np.float32) for a, b in zip(self, other, strict=True)))
+        value, chance, shifts = (
+            np.subtract(a, b, dtype=np.float32) for a, b in zip(self[:3], other[:3], strict=True)
+        )
+        seeds = tuple(map(np.subtract, self.seeds, other.seeds)) if same_models else self.seeds + other.seeds
+        return Measure(value, chance, shifts, seeds)
+
+    def _of_seeds(self) -> Variance:
+        return between_runs([(each.var(-1, np.float64, ddof=1), each.shape[-1]) for each in self.seeds])
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
-        return interval(self.value, self.shifts)
+        """Over sentences, and widened for the seeds as a score's is."""
+        low, high = interval(self.value, self.shifts)
+        if not self.seeds:
+            return low, high
+        margin = self._of_seeds().margin()
+        return self.value - np.hypot(self.value - low, margin), self.value + np.hypot(
+            high - self.value, margin
+        )
+
+    def p_value(self) -> float:
+        """Of one difference, by the same two variances."""
+        sources = [Variance(float(np.var(self.shifts, dtype=np.float64)), math.inf)]
+        sources += [self._of_seeds()] if self.seeds else []
+        sources = [each for each in sources if each.value > 0]
+        return p_value(float(self.value), sources) if sources else float(self.value == 0)
 
 
 @dataclass(frozen=True)
@@ -85,8 +115,8 @@ class Geometry:
         saved_in(folder).undo()
         with atomic_write(folder / _MEASURES) as file, zipfile.ZipFile(file, "w") as archive:
             for metric, measure in self.measures.items():
-                for part, array in measure._asdict().items():
-                    write_array(archive, f"{metric}.{part}", array)
+                for part in ("value", "chance", "shifts"):
+                    write_array(archive, f"{metric}.{part}", getattr(measure, part))
         checksums = {_MEASURES: file_checksum(folder / _MEASURES)}
         saved_in(folder).write(**vars(self) | {"measures": [*self.measures]}, checksums=checksums)
 

@@ -30,6 +30,7 @@ class ScoreRow:
     deviation: float | None  # over the runs, if there are several
     runs: int
     chance: float | None = None
+    whole_split: float | None = None  # where `mean` leaves out examples that were trained on
 
 
 @dataclass(frozen=True)

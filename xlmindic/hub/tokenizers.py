@@ -83,7 +83,9 @@ class HubTokenizer(Tokenizer):
         return self.encode([f" {word}" for word in words] if self._word_mark == "Ġ" else words)
 
     def with_pipeline(self, pipeline: Pipeline) -> "HubTokenizer":
-        return HubTokenizer(self.backend, self.special, pipeline, self.marks_restored)
+        changed = HubTokenizer(self.backend, self.special, pipeline, self.marks_restored)
+        changed.is_published = self.is_published
+        return changed
 
     def as_read(self, text: str) -> str:
         read, normaliser = self.backend.encode(text, add_special_tokens=False), self.backend.normalizer
@@ -137,6 +139,7 @@ def load_tokenizer(
     tokenizer = HubTokenizer(restored or backend, special, pipeline, marks_restored=bool(restored))
     if (record := read_provenance(source)).get("inside_tokenizer") and record["pipeline"]:
         tokenizer.compiled_schemes = [scheme["name"] for scheme in record["pipeline"]["schemes"]]
+    tokenizer.is_published = not record.get("pipeline")
     return tokenizer
 
 

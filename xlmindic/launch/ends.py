@@ -1,6 +1,5 @@
 """What every executor does before a study's jobs, and after them."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from xlmindic.report.page import Block, Paragraph
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.store.locks import confirm_locks
-from xlmindic.study import pretraining, reporting, text
+from xlmindic.study import pretraining, reporting, sizing, text
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.graph import build_graph, stages_until
 from xlmindic.study.milestone import Milestone
@@ -35,18 +34,17 @@ def initialise_run(study: Study, arms: list[ArmInputs], request: Request, copies
         and copies.run.defaults.get(f"version of {stage.name}", stage.version) != stage.version
     ]
     for node in build_graph(arms, stages) if changed else ():
-        if node.stage in changed and not node.is_done():
+        arm = next(arm for arm in arms if arm.name == node.job.arms[0])
+        if node.stage in changed and not (node.is_done() or node.stage.is_as_before(arm)):
             raise XlmindicError(
                 f"{node.job.name} can no longer be made as the rest of {copies.run.path} was: this release "
                 f"has changed how its {node.stage.name} stage works. What is finished there stands. For new "
                 "work, use another --out, or the release that began the run."
             )
-    if kept := copies.run.defaults.kept:
-        listed = [
-            name if isinstance(value, dict) else f"{name} = {json.dumps(value)}"
-            for name, value in kept.items()
-        ]
-        progress.say(f"The run keeps defaults that have changed since it began: {'; '.join(listed)}.")
+    copies.run.defaults.tell_kept()
+    sizing.tell_choices(study, copies.run)
+    if request.milestone == Milestone.report and not any(arm.tasks for arm in study.arms.values()):
+        progress.say(reporting.NO_TASKS)
     reporting.supersede_report(study, arms)
     copies.run.describe(study)
     copies.save()

@@ -16,6 +16,7 @@ from xlmindic.store.activity import Activity, reporting_activity
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.locks import locked_arms, locked_jobs
 from xlmindic.study.arm import ArmInputs
+from xlmindic.study.forecast import flops_per_second, tell_duration
 from xlmindic.study.graph import Node, build_graph, stages_until
 from xlmindic.study.inputs import find_inputs
 from xlmindic.study.milestone import Milestone
@@ -33,7 +34,7 @@ def run_in_order(study: Study, run: RunFolder, request: Request, seed: int | Non
     with contextlib.ExitStack() as stack:
 
         def read() -> None:
-            arms.extend(find_inputs(chosen, copies, request.milestone))
+            arms.extend(find_inputs(chosen, copies, request.milestone, study.arms))
             nodes.extend(_of_seed(build_graph(arms, stages), seed))
 
         def begin() -> None:
@@ -49,6 +50,7 @@ def run_in_order(study: Study, run: RunFolder, request: Request, seed: int | Non
                 own = [node.job.name for node in nodes if node.job.seed == seed]
                 stack.enter_context(locked_jobs(run, list(chosen), own))
             initialise_run(study, arms, request, copies)
+            tell_duration(nodes, arms, flops_per_second)
 
         def end() -> None:
             with activity.doing("", Milestone.report):

@@ -10,10 +10,10 @@ import queue
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
@@ -26,6 +26,7 @@ from xlmindic.store.folder import RunFolder
 from xlmindic.study.stage import Job
 
 _FIRST_TPU_PORT = 8476
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,10 @@ class Machine(contextlib.AbstractContextManager):
         self._every_core, self._signal = threading.Lock(), 0
         for worker in self._workers:
             self._idle.put(worker)
+
+    def ask(self, question: Callable[[], T]) -> T:
+        """Of a worker, as this process has no accelerator."""
+        return self._workers[0].process.submit(question).result()
 
     def run(self, run: RunFolder, jobs: Sequence[Job]) -> None:
         """Each job's record says how it ended. After a signal they save, and this raises Stopped."""

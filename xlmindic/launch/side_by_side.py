@@ -18,6 +18,7 @@ from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.store.locks import locked, locked_jobs
 from xlmindic.study.arm import ArmInputs
+from xlmindic.study.forecast import flops_per_second, tell_duration
 from xlmindic.study.graph import Node, build_graph, refuse_stale_results, stages_until
 from xlmindic.study.inputs import find_inputs
 from xlmindic.study.milestone import Milestone
@@ -34,6 +35,7 @@ def run_here(study: Study, run: RunFolder, request: Request, machine: local.Mach
         nodes = build_graph(arms, stages_until(until), machine.slots)
         with reporting_activity(run, []):
             missing = [node.job for node in nodes if not node.is_done()]
+            tell_duration(nodes, arms, lambda: machine.slots * machine.ask(flops_per_second))
             _record_done(run, request, nodes, missing)
             for job in missing:
                 JobRecord(run, job.name).begin(job, request, "queued", pid=os.getpid())
@@ -82,7 +84,7 @@ def _planning(
     """Gives the arms, and the jobs that are in Slurm's queue."""
     run, chosen = copies.run, {name: study.arms[name] for name in study.choose_arms(request.arm)}
     run.check()
-    arms = find_inputs(chosen, copies, request.milestone)
+    arms = find_inputs(chosen, copies, request.milestone, study.arms)
     with locked(run.lock("graph"), f"the jobs of {run.path}"):
         records = {each["slurm_name"]: each for each in stored_jobs(run) if "slurm_name" in each}
         queue = slurm.settled_queue(list(records)) if slurm.is_here() else {}

@@ -66,7 +66,8 @@ def _do(job: Job, request: Request, run: RunFolder, activity: Activity) -> None:
                 for name, arm in chosen.items()
             }
         with progress.silence():
-            return find_inputs(chosen, InputCopies(run), request.milestone, stage.reads if stage else None)
+            reads = stage.reads if stage else None
+            return find_inputs(chosen, InputCopies(run), request.milestone, study.arms, reads)
 
     work = Work(job, request, study, run, read_arms)
     if not stage:  # the study's last job

@@ -7,44 +7,68 @@ from typing import Any
 
 from upath import UPath
 
+from xlmindic.config.choices import CHOSEN
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.config.schema import build
-from xlmindic.config.study import Arm, Study
+from xlmindic.config.study import Arm, Study, recorded_table
 from xlmindic.config.training import ModelConfig, PretrainConfig
 from xlmindic.core import progress
 from xlmindic.core.accelerators import refuse_idle_gpus
+from xlmindic.core.defaults import Defaults
+from xlmindic.core.done import Record
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, is_folder
 from xlmindic.core.machine import keeping_all_memory, use_compilation_cache
+from xlmindic.data.tables import name_key
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.report.floors import floor_warnings
 from xlmindic.report.page import Block
 from xlmindic.report.search import search_table
-from xlmindic.report.tables import score_table
+from xlmindic.report.tables import score_table, score_warnings
 from xlmindic.stats.floors import standings, update_floors
 from xlmindic.stats.scores import Score, update_scores
-from xlmindic.store.folder import FLOORS, SEARCH, RunFolder
+from xlmindic.store.folder import FLOORS, SEARCH, RunFolder, SeedFolder
+from xlmindic.store.models import Loaded, load_model, normalised
 from xlmindic.study.arm import ArmInputs
-from xlmindic.study.floors import saved_floors
 from xlmindic.study.graph import build_graph
 from xlmindic.study.request import Request
+from xlmindic.study.scores import Results
 from xlmindic.study.stage import Work, all_stages
-from xlmindic.tasks.evaluate import dev_score, saved_scores, texts_to_check, with_unknown
+from xlmindic.tasks.evaluate import dev_score, texts_to_check
 from xlmindic.tasks.kept import keep_tokenizer
-from xlmindic.tasks.load import load_task
+from xlmindic.tasks.load import load_task, refuse_idle_settings, with_preset
+from xlmindic.tasks.recipes import with_recipe
+from xlmindic.tasks.room import Reader
+from xlmindic.tasks.same_text import SameText
 from xlmindic.tasks.search import update_searches
-from xlmindic.tasks.store import latest_search
+from xlmindic.tasks.store import LATEST, Evaluation, latest_search
 from xlmindic.tasks.task import Task
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.losses import warnings_by_source
 
 
-def find_task(source: str, table: dict[str, Any], data: str | None) -> Task:
-    """`source` is a preset's name, or a folder."""
+def find_tasks(sources: Sequence[str], table: dict[str, Any], data: str | None, run: RunFolder) -> list[Task]:
+    """Each source is a preset's name, or a folder. Results keep the defaults that they began with."""
+    if run.record.exists():
+        raise XlmindicError(
+            f"{run.path} holds a study, which would overwrite these scores. Choose another --out."
+        )
+    recorded = {key: value for key, value in recorded_table("tasks", run.defaults).items() if value != CHOSEN}
+    tasks = [_find_task(source, table, recorded, data, run.defaults) for source in sources]
+    if not tasks:
+        raise XlmindicError("There is no task to evaluate on. Name a preset or a folder.")
+    refuse_idle_settings(tasks)
+    return tasks
+
+
+def _find_task(
+    source: str, table: dict[str, Any], recorded: dict[str, Any], data: str | None, defaults: Defaults
+) -> Task:
     path, has_other_source = as_path(source), data or {"path", "dataset"} & table.keys()
     if "/" in source or "\\" in source or (is_folder(path) and not has_other_source):
         source, table = path.resolve().name, {"path": source} | table
-    return load_task(source, build(TaskConfig, table), None, data)
+    config = with_preset(source, build(TaskConfig, recorded | table), data, defaults)
+    return dataclasses.replace(load_task(source, config, None, data), defaults=defaults)
 
 
 class _GivenModel(ArmInputs):
@@ -60,12 +84,14 @@ class _GivenModel(ArmInputs):
 
 
 def evaluate_tasks(
-    model: Pretrained, tasks: Sequence[Task], out: str, name: str
+    loaded: Loaded, tasks: Sequence[Task], run: RunFolder, name: str | None
 ) -> Iterator[tuple[list[Score], list[Block]]]:
     """Each task's scores and their summary, once they are in scores.csv."""
     refuse_idle_gpus()
     use_compilation_cache()
-    run = RunFolder(out)
+    model = loaded.encoder
+    if recorded_table("arm", run.defaults)["normalise"]:
+        model = normalised(model)
     update_scores(run.path / "scores.csv", [])  # a file that cannot be added to is refused before training
     update_floors(run.path / FLOORS, [])
     update_searches(run.path / SEARCH, [])
@@ -73,13 +99,69 @@ def evaluate_tasks(
         raise XlmindicError('only a study has the untrained floor. Set floors to ["ngrams"], or to [].')
     for warning in warnings_by_source(model.tokenizer, model.name, texts_to_check(tasks)):
         progress.warn(warning)
-    for task in tasks:
+    name = _claim_name(loaded, run, name)
+    run.defaults.tell_kept()
+    for given in tasks:
+        task = with_recipe(_cut_fairly(given, model, loaded.folder), model.config.hidden_size)
         arm = _arm(model, task, run, name)
         study, stages = Study(name, "", name, {name: arm.config}), all_stages()
         for node in build_graph([arm], [stages["evaluate"], stages["ngrams"]]):
             with keeping_all_memory():
                 node.stage.run(Work(node.job, Request({}, name), study, run, [arm].copy))
         yield _write_results(arm, task, name)
+
+
+def _claim_name(loaded: Loaded, run: RunFolder, given: str | None) -> str:
+    """Two runs may each have an arm called uniscript. The second is then named with its run."""
+    if not (folder := loaded.folder):
+        return given or loaded.encoder.name
+    home = folder.path.parent
+    for name in [given] if given else [loaded.encoder.name, "/".join(home.parts[-2:]), str(home)]:
+        owner = Record(run.shared("model", name_key(name)).with_suffix(".json"), "evaluated_arm")
+        if given or _is_free(owner, home, run.path / _folder_name(name)):
+            break
+    if name != (given or loaded.encoder.name):
+        progress.say(
+            f"Another run's arm is called {loaded.encoder.name} in {run.path}, so this one is {name}."
+        )
+    owner.write(arm=str(home))
+    return name
+
+
+def _is_free(owner: Record, home: UPath, results: UPath) -> bool:
+    """The arm may have been moved, which its models' identities show."""
+    if owner.is_done(arm=str(home)):
+        return True
+    evaluated = {Evaluation.latest(path.parent).pretrained for path in results.glob(f"*/*/{LATEST}")}
+    own = (SeedFolder(path) for path in home.iterdir())
+    return evaluated <= {load_model(each).identity for each in own if each.finished.is_done()}
+
+
+def _cut_fairly(task: Task, model: Pretrained, folder: SeedFolder | None) -> Task:
+    """So that it reads as much as the models that it is likely to be compared with, in other commands.
+
+    Those of a run's model are the run's other arms. Behind a scheme, a published model reads what it would
+    as written, and may take more tokens for that.
+    """
+    tokenizer, longest = model.tokenizer, model.config.max_length
+    if not task.config.same_text or task.kind.reads_in_windows:
+        return task
+    if folder:
+        homes = (
+            SeedFolder(path.parent.parent) for path in folder.path.parent.parent.glob("*/0/model/model.json")
+        )
+        models = [model, *(load_model(home) for home in homes if home.path.parent != folder.path.parent)]
+        return task.with_fields(
+            same_text=SameText(lambda: [Reader(m.tokenizer, m.config.max_length) for m in models])
+        )
+    if tokenizer.is_published and tokenizer.pipeline and tokenizer.pipeline.schemes:
+        as_written = Reader(tokenizer.with_pipeline(Pipeline((), tokenizer.pipeline.normaliser)), longest)
+        return task.with_fields(same_text=SameText(lambda: [as_written]), longest=longest)
+    return task
+
+
+def _folder_name(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "-", name).strip("-")[-100:]
 
 
 def _arm(model: Pretrained, task: Task, run: RunFolder, name: str) -> ArmInputs:
@@ -90,21 +172,22 @@ def _arm(model: Pretrained, task: Task, run: RunFolder, name: str) -> ArmInputs:
         tasks={task.name: task.config},
         floors=("ngrams",),
     )
-    folder = re.sub(r"[^\w+-]+", "-", name).strip("-")[-100:]
-    return _GivenModel(folder, config, run, Pipeline(), start=model, tasks=[task])
+    return _GivenModel(_folder_name(name), config, run, Pipeline(), start=model, tasks=[task])
 
 
 def _write_results(arm: ArmInputs, task: Task, name: str) -> tuple[list[Score], list[Block]]:
     model, folder, out = arm.model(None), arm.task_folder(None, task.name), arm.run.path
     if task.config.keep_model:
         keep_tokenizer(folder, model)
-    scores = with_unknown(saved_scores(folder, name), model.tokenizer, task)
+    arm.run.defaults.save()
+    results = Results([arm])
+    scores = [dataclasses.replace(score, arm=name) for score in results.scores()]
     update_scores(out / "scores.csv", scores)
-    floors = [dataclasses.replace(floor, arm=name) for floor in saved_floors([arm])]
+    floors = [dataclasses.replace(floor, arm=name) for floor in results.floors()]
     update_floors(out / FLOORS, floors)
     search = latest_search(folder)
     tried = search.rows(name, task.name, model.pretrain_seed) if search else []
     update_searches(out / SEARCH, tried, arm=name, task=task.name, pretrain_seed=model.pretrain_seed)
     summary: list[Block] = [search_table(tried)] if tried else []
     summary += [score_table(scores, dev_score(folder), floors), *floor_warnings(standings(scores, floors))]
-    return scores, summary
+    return scores, [*summary, *score_warnings(scores)]

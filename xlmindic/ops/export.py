@@ -19,6 +19,8 @@ from xlmindic.hub.tokenizers import pipeline_of
 from xlmindic.models.families import family_of
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.report.page import Block, Paragraph, Table
+from xlmindic.stats.contrast import Sample
+from xlmindic.stats.scores import Score
 from xlmindic.store.folder import RunFolder, SeedFolder
 from xlmindic.store.models import (
     absolute,
@@ -26,6 +28,7 @@ from xlmindic.store.models import (
     is_evaluation,
     kept_tokenizer,
     load_model,
+    normalised,
     refuse_whole_run,
     resolve_model,
 )
@@ -33,6 +36,7 @@ from xlmindic.study.scheme_coverage import card_warnings
 from xlmindic.tasks.evaluate import saved_scores
 from xlmindic.tasks.kept import FineTuned, load_finetuned
 from xlmindic.tasks.store import LATEST, Evaluation
+from xlmindic.tasks.unseen import as_reported
 from xlmindic.tokenizer.losses import mark_warnings
 
 # For each language. The steps in tokenizer.json are far slower than our engine.
@@ -67,13 +71,14 @@ def export_model(
     else:
         model, tuned, held_out, facts = _of_study(name, task, language)
     head = head_of(tuned) if tuned else None
-    warnings = [*facts.warnings, *mark_warnings(model.tokenizer, model.name, held_out)]
+    warnings = [*facts.warnings, *mark_warnings(model.tokenizer, _last_part(model.name), held_out)]
     facts = dataclasses.replace(facts, warnings=warnings)
     for warning in facts.warnings:
         progress.warn(warning)
+    location = repository.id if repository else absolute(to).name
     with destination.staging_folder(to) as staged:
         export.write_model(model, staged, head)
-        write_text(staged / "README.md", write_card(model, head, facts, repository.id if repository else to))
+        write_text(staged / "README.md", write_card(model, head, facts, location))
         progress.say("Checking the export against the trained model")
         agreements = export.verify(model, staged, held_out)
         destination.move_into_place(staged, to)
@@ -103,7 +108,8 @@ def _kept_folder(name: str, task: str | None) -> str | None:
         return str(path / task)
     if not is_evaluation(as_path(task)):
         return None
-    if Evaluation.latest(task).pretrained != resolve_model(name).identity:
+    model = resolve_model(name)
+    if Evaluation.latest(task).pretrained not in (model.identity, normalised(model).identity):
         raise XlmindicError(f"{task} was not fine-tuned from {name} as it is. Name that folder alone.")
     return task
 
@@ -126,7 +132,7 @@ def _of_evaluation(name: str, language: str | None) -> _Exported:
         name, tuned.config, kept_tokenizer(name, tuned), tuned.pretrained, lambda: tuned.weights
     )
     task, start = absolute(name).name, _last_part(source.read()["name"]) if source.is_done() else None
-    languages = list(dict.fromkeys([*tuned.languages, *tuned.scores]))
+    languages = list(dict.fromkeys([*tuned.languages, *(score.language for score in tuned.scores)]))
     settings = {"started from": start, **{key: getattr(tuned.config, key) for key in _SHAPE.split()}}
     settings |= {f"fine-tuning {key}": value for key, value in vars(tuned.recipe).items()}
     facts = Facts(
@@ -281,18 +287,25 @@ def _fine_tuning(name: str, tuned: FineTuned) -> str:
 
 
 def _own_scores(name: str, tuned: FineTuned) -> Iterator[ScoreRow]:
-    for code, scores in tuned.scores.items():
-        yield from (ScoreRow(name, code, metric, value, None, 1) for metric, value in scores.items())
+    return (_score_row(name, [score]) for score in as_reported(tuned.folder, tuned.scores))
+
+
+def _score_row(title: str, runs: Sequence[Score]) -> ScoreRow:
+    first, values = runs[0], [score.value for score in runs]
+    spread = statistics.stdev(values) if len(values) > 1 else None
+    whole = Sample(tuple(values), runs).published
+    return ScoreRow(
+        title, first.language, first.metric, statistics.mean(values), spread, len(values), first.chance, whole
+    )
 
 
 def _study_scores(folder: SeedFolder, model: Pretrained) -> Iterator[ScoreRow]:
     for name in _evaluated_tasks(folder):
         if (evaluation := Evaluation.latest(folder.task(name))).pretrained != model.identity:
             continue
-        runs = group_by(saved_scores(folder.task(name), model.name), lambda s: (s.language, s.metric))
-        for (code, metric), scores in runs.items():
-            values, sources = [score.value for score in scores], evaluation.trained_on(code)
+        reported = as_reported(folder.task(name), saved_scores(folder.task(name), model.name))
+        runs = group_by(reported, lambda s: (s.language, s.metric))
+        for (code, _), scores in runs.items():
+            sources = evaluation.trained_on(code)
             is_zero_shot = sources and code not in sources
-            title = f"{name}, zero-shot from {', '.join(sources)}" if is_zero_shot else name
-            mean, spread = statistics.mean(values), statistics.stdev(values) if len(values) > 1 else None
-            yield ScoreRow(title, code, metric, mean, spread, len(values), scores[0].chance)
+            yield _score_row(f"{name}, zero-shot from {', '.join(sources)}" if is_zero_shot else name, scores)

@@ -15,8 +15,7 @@ from xlmindic.core.languages import find_language
 from xlmindic.core.mesh import make_mesh
 from xlmindic.corpus.clean import sampling_probabilities
 from xlmindic.corpus.shards import INT64, TokenCorpus, token_type
-from xlmindic.corpus.slices import TYPICAL_COMPRESSION, file_text_bytes
-from xlmindic.corpus.sources import source_files
+from xlmindic.corpus.slices import TYPICAL_COMPRESSION, language_bytes
 from xlmindic.models.families import count_parameters
 from xlmindic.pretrain import cost
 from xlmindic.pretrain.absent_devices import Target
@@ -169,7 +168,7 @@ def _corpus_sizes(name: str, arm: Arm, run: RunFolder) -> tuple[dict[str, _TextS
             sized = {code: _built_size(forms, code) for code in corpus.languages}
             return sized, f"the shards last built in {run.path}"
     try:
-        sizes = {code: _text_bytes(arm, code) for code in arm.languages}
+        sizes = {code: language_bytes(arm.corpus, code, arm.data) for code in arm.languages}
     except XlmindicError as error:
         return {}, f"unknown until `study --until tokenizer` has run, since {str(error).splitlines()[0]}"
     rates = {code: _BYTES_PER_TOKEN.get(find_language(code).script, _BYTES_PER_INDIC_TOKEN) for code in sizes}
@@ -188,16 +187,6 @@ def _built_size(forms: list[tuple[TokenCorpus, float]], code: str) -> _TextSize:
     counts = [odds * np.array([each.n_characters, each.n_tokens, each.n_documents]) for each, odds in shards]
     characters, tokens, documents = sum(counts, np.zeros(3)).tolist()
     return _TextSize(characters, round(tokens), round(documents))
-
-
-def _text_bytes(arm: Arm, code: str) -> float:
-    sources = [source for source in arm.corpus.sources if code in (source.languages or [code])]
-    sizes = {}
-    for source in sources:
-        files = source_files(source, find_language(code), arm.data)
-        size = sum(map(file_text_bytes, files))
-        sizes[tuple(map(str, files)), source.field] = min(size, (source.max_mb or np.inf) * 1e6)
-    return max(min(sum(sizes.values()), arm.corpus.max_mb.get(code, np.inf) * 1e6), 1)
 
 
 def summary(plans: list[Plan]) -> dict[str, Any]:

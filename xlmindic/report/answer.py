@@ -7,48 +7,80 @@ from xlmindic.core.languages import lookup_language
 from xlmindic.core.words import joined, some_of
 from xlmindic.report.page import Paragraph
 from xlmindic.report.tables import gain, gain_span, points, units
-from xlmindic.stats import significance
-from xlmindic.stats.comparison import (
-    EXAMPLES,
+from xlmindic.stats.comparison import Comparison
+from xlmindic.stats.contrast import (
+    AHEAD,
+    BEHIND,
     HELPED,
     HURT,
-    MIXED,
-    MODELS,
-    SEEDS,
+    NOT_TESTED,
     TOO_FEW,
+    TOO_FEW_EXAMPLES,
     UNDETECTED,
-    Comparison,
     Contrast,
 )
+from xlmindic.stats.means import GroupMean
 from xlmindic.stats.metric_names import metric_named
 
-_OUTCOMES = (HELPED, HURT, MIXED, UNDETECTED, TOO_FEW)
-_SECOND = "A second metric on the same predictions counts neither in this answer nor in Holm's correction."
-_WHAT_VARIED = {
-    SEEDS: "Each arm was pretrained once, and only the fine-tuning seed varied. So this compares these "
-    "pretrained models, and another pretraining run could come out otherwise.",
-    MODELS: "The unit of the test is the pretrained model: each value is one pretraining seed's mean.",
+_SENTENCES = {
+    HELPED: "Against {baseline}, {arm} helped on {places}.",
+    HURT: "Against {baseline}, {arm} hurt on {places}.",
+    AHEAD: "Of these pretrained models, {arm} is ahead of {baseline} on {places}.",
+    BEHIND: "Of these pretrained models, {arm} is behind {baseline} on {places}.",
+    UNDETECTED: "There is no detectable difference between {arm} and {baseline} on {places}.",
+    TOO_FEW: "There are too few seeds to compare {arm} with {baseline} on {places}: each needs two or more.",
+    TOO_FEW_EXAMPLES: "Too few unseen examples remain to compare {arm} with {baseline} on {places}.",
+    NOT_TESTED: "Nothing shows how scores vary, so {arm} is not tested against {baseline} on {places}.",
 }
+_BY_LANGUAGE = {HELPED: "it helped", HURT: "it hurt", AHEAD: "it is ahead", BEHIND: "it is behind"}
+_BY_LANGUAGE |= {UNDETECTED: "no difference was detected", TOO_FEW: "there are too few seeds"}
+_SECOND = "A second metric on the same predictions counts neither in this answer nor in Holm's correction."
+_OF_MODELS = (
+    "Where an arm was pretrained once, another pretraining run could come out otherwise. So ahead and behind "
+    "are said of these models, and not of the way that they were made. For that, each arm needs several "
+    "pretraining seeds."
+)
 _MOST_NAMED = 12  # tasks in a sentence, and languages of each
 
 
 def verdict(comparison: Comparison) -> list[Paragraph]:
-    blocks = [block for arm in comparison.arms for block in _about_arm(comparison, arm)]
+    rows, means = [row for row in comparison.rows if row.headline], comparison.means
+    by_arm = group_by(rows, lambda row: row.arm)
+    blocks = [
+        block
+        for arm, own in group_by(means, lambda mean: mean.contrast.arm).items()
+        for block in _about_arm(own, by_arm[arm])
+    ]
     if not blocks:
         blocks = [Paragraph(f"No other arm has scores to compare with {comparison.baseline}.", "lead")]
-    else:
-        text = f"Figures in brackets are {units(comparison.rows, 'percentage points')}. A difference is "
-        text += "detected where its p, after Holm's correction for the number of tests, is below 0.05."
-        blocks.append(Paragraph(text, "note"))
-    if lower := list(dict.fromkeys(row.metric for row in comparison.rows if row.sign < 0)):
-        blocks.append(
-            Paragraph(f"Lower is better for {some_of(lower)}, where a δ below 0 is a gain.", "note")
-        )
-    varied = {row.unit for row in comparison.rows}
-    blocks += [Paragraph(text, "note") for unit, text in _WHAT_VARIED.items() if unit in varied]
-    if others := sorted({row.metric for row in comparison.rows if not row.headline}):
-        blocks.append(Paragraph(f"{joined(others)}: in the tables only. {_SECOND}", "note"))
+    blocks += [Paragraph(text, "note") for text in (_method(comparison, rows) if rows else ())]
     return [*blocks, *(Paragraph(note, "warning") for note in comparison.notes)]
+
+
+def _method(comparison: Comparison, rows: Sequence[Contrast]) -> Iterator[str]:
+    yield (
+        f"Figures in brackets are {units(rows, 'percentage points')}, with 95% intervals. Each task's mean "
+        "over languages is tested first, with Holm's correction over all arms and tasks. A single language "
+        "is tested only under a mean that differs. So the chance of any false finding is at most one in "
+        "twenty."
+    )
+    if lower := list(dict.fromkeys(row.metric for row in rows if row.sign < 0)):
+        yield f"Lower is better for {some_of(lower)}, where a δ below 0 is a gain."
+    if not all(row.is_of_arms for row in rows):
+        yield _OF_MODELS
+    if fixed := list(dict.fromkeys(row.task for row in rows if not row.of_examples)):
+        yield (
+            f"The scores of {some_of(fixed)} come with no test examples, so their intervals count only the "
+            "seeds. On another sample of examples, δ could differ by more."
+        )
+    else:
+        yield "The intervals count how far other seeds and other test examples would move δ."
+    if left_out := [row for row in rows if row.of_arm.published is not None]:
+        once = list({(row.task, row.language): row for row in left_out}.values())
+        counts = places(once, lambda row: f" ({row.first.unseen_examples:,} of {row.first.examples:,})")
+        yield f"Test examples that were trained on are left out. Those that remain: {counts}."
+    if others := sorted({row.metric for row in comparison.rows if not row.headline}):
+        yield f"{joined(others)}: in the tables only. {_SECOND}"
 
 
 def worst_loss(rows: Sequence[Contrast]) -> str:
@@ -79,57 +111,50 @@ def places(rows: Sequence[Contrast], detail: Callable[[Contrast], str] = lambda 
         return language_name(row.language) + detail(row)
 
     parts = []
-    for (task, metric), own in group_by(rows, lambda row: (row.task, row.metric)).items():
+    for own in group_by(rows, lambda row: (row.task, row.metric)).values():
         own = own if len(own) <= _MOST_NAMED else sorted(own, key=lambda row: -abs(row.delta))
-        task = task if metric in ("accuracy", "entity_f1") else f"{task} ({metric})"
-        parts.append(f"{task} in {some_of(list(map(name, own)), _MOST_NAMED)}")
+        parts.append(f"{_task_name(own[0])} in {some_of(list(map(name, own)), _MOST_NAMED)}")
+    return _listed(parts)
+
+
+def _task_name(row: Contrast) -> str:
+    return row.task if row.metric in ("accuracy", "entity_f1") else f"{row.task} ({row.metric})"
+
+
+def _listed(parts: Sequence[str]) -> str:
     more = [f"and {len(parts) - _MOST_NAMED:,} more tasks"] * (len(parts) > _MOST_NAMED)
     return "; ".join([*parts[:_MOST_NAMED], *more])
 
 
-def _about_arm(comparison: Comparison, arm: str) -> Iterator[Paragraph]:
-    rows = comparison.headline(arm)
-    found = {name: [r for r in rows if r.outcome == name] for name in _OUTCOMES}
-    counts = {name: len(each) for name, each in found.items()}
-    yield Paragraph(_summary(arm, comparison.baseline, counts), "lead")
-    for name in (HELPED, HURT):
-        if found[name]:
-            yield Paragraph(f"It {name} on {places(found[name], _gain)}.")
-    if mixed := places(found[MIXED], _gain):
-        yield Paragraph(f"Ranks and means point opposite ways on {mixed}: look for a failed run.")
-    if undetected := places(found[UNDETECTED], _gain):
-        yield Paragraph(f"No detectable difference on {undetected}. {worst_loss(found[UNDETECTED])}")
-    if found[TOO_FEW]:
-        yield Paragraph(_too_few(found[TOO_FEW], sum(counts.values()), comparison.method), "warning")
-    if untested := [row for row in rows if row.unit == EXAMPLES]:
-        text = "With one score for each model there is no test, only δ and its 95% interval over examples"
-        yield Paragraph(f"{text}: {places(untested, _gain_and_interval)}.")
+def _about_arm(means: Sequence[GroupMean], rows: Sequence[Contrast]) -> Iterator[Paragraph]:
+    names = {"arm": rows[0].arm, "baseline": means[0].baseline}
+    by_outcome = group_by(means, lambda mean: mean.contrast.outcome)
+    sentences = (
+        text.format(places=_listed(list(map(_mean_place, by_outcome[outcome]))), **names)
+        for outcome, text in _SENTENCES.items()
+        if outcome in by_outcome
+    )
+    yield Paragraph(" ".join(sentences), "lead")
+    told = {(m.contrast.task, m.contrast.metric, m.languages[0]) for m in means if len(m.languages) == 1}
+    told |= {
+        (m.contrast.task, m.contrast.metric, c) for m in by_outcome.get(TOO_FEW, ()) for c in m.languages
+    }
+    languages = group_by((r for r in rows if (r.task, r.metric, r.language) not in told), lambda r: r.outcome)
+    for outcome, text in _BY_LANGUAGE.items():
+        if outcome in languages:
+            yield Paragraph(f"In single languages, {text} on {places(languages[outcome], _gain)}.")
+    if undecided := [row for row in rows if row.interval and not row.is_significant]:
+        yield Paragraph(
+            f"That no difference is found in a language does not show there is none. {worst_loss(undecided)}"
+        )
     if unlearned := list(filter(_is_at_chance, rows)):
         yield Paragraph(f"Neither arm beats the majority class or chance on {places(unlearned)}.", "warning")
 
 
-def _summary(arm: str, baseline: str, counts: dict[str, int]) -> str:
-    tests = sum(counts.values())
-    if not tests:
-        return f"No score of {arm} can be tested against {baseline}."
-    if counts[TOO_FEW] == tests:
-        return f"There are too few seeds to tell whether {arm} differs from {baseline}."
-    parts = [f"helped in {counts[HELPED]}", f"hurt in {counts[HURT]}"]
-    parts.append(f"made no detectable difference in {counts[UNDETECTED]}")
-    parts += [f"was mixed in {counts[MIXED]}"] * bool(counts[MIXED])
-    parts += [f"had too few seeds in {counts[TOO_FEW]}"] * bool(counts[TOO_FEW])
-    return f"In {tests} comparison{'s' * (tests > 1)} with {baseline}, {arm} {joined(parts)}."
-
-
-def _too_few(rows: Sequence[Contrast], tests: int, method: significance.Method) -> str:
-    best = max(rows, key=lambda row: min(row.sizes))
-    ours, theirs = best.sizes
-    floor, needed = significance.smallest_p(ours, theirs, method), significance.runs_needed(tests, method)
-    return (
-        f"Too few seeds for any result to be significant on {places(rows, _gain)}. {ours} against {theirs} "
-        f"{best.unit} cannot support a p below {floor:.2g}, before Holm's "
-        f"correction for {tests} test{'s' * (tests > 1)}. Use at least {needed} in each arm."
-    )
+def _mean_place(mean: GroupMean) -> str:
+    row, (first, *more) = mean.contrast, mean.languages
+    where = f"over {len(mean.languages):,} languages" if more else f"in {language_name(first)}"
+    return f"{_task_name(row)} {where}{_gain_and_interval(row)}"
 
 
 def _gain(row: Contrast) -> str:

@@ -16,14 +16,14 @@ from xlmindic.report.page import Block, Figure, Paragraph, Section, Table, remov
 from xlmindic.report.paper_tables import write_paper_tables
 from xlmindic.report.tables import CELLS, NOTHING, count, gain, gain_span, mean_and_sd, p_value, points, units
 from xlmindic.report.terminal import shortened
-from xlmindic.stats.comparison import COLUMNS, Comparison, Contrast, records
+from xlmindic.stats.comparison import COLUMNS, Comparison, records
+from xlmindic.stats.contrast import Contrast
 from xlmindic.stats.corpus_sizes import LEAST_RANGE, best_resourced, sizes_differ
 from xlmindic.stats.floors import Standing
-from xlmindic.stats.means import GroupMean, group_means, write_means
+from xlmindic.stats.means import GroupMean, write_means
 from xlmindic.stats.significance import rank_correlation
 
-_MARKS = "Bars are 95% intervals, each taken alone. A hollow mark is not significant after Holm's correction."
-_BARS = "Bars are 95% intervals over seeds, each taken alone. Means are not tested, so no mark is hollow."
+_MARKS = "Bars are 95% intervals, each taken alone. A mark is hollow unless it was tested and is significant."
 _GAIN_FIGURE = "gain_by_corpus_size"
 _MOST_LISTED = 12  # languages in a cell
 
@@ -39,12 +39,12 @@ class Findings:
 
     @functools.cached_property
     def means(self) -> list[GroupMean]:
-        return group_means(self.comparison, self.groups)
+        return self.comparison.group_means(self.groups)
 
     @functools.cached_property
     def answer(self) -> list[Paragraph]:
         uneven = list(dict.fromkeys(mean.contrast.task for mean in self.means if not mean.is_by_run))
-        text = "some runs lack a language, so the mean is of each language's mean, and has no interval."
+        text = "some runs lack a language, so the mean is of each language's mean, and its interval is wider."
         return [*verdict(self.comparison), *(Paragraph(f"On {task} {text}", "warning") for task in uneven)]
 
     def summary(self, warnings: Sequence[Block] = ()) -> list[Block]:
@@ -90,8 +90,9 @@ def comparison_sections(comparison: Comparison, corpus_sizes: CorpusSizes = None
         Figure("scores", of_scores, partial(figures.scores_plot, rows, comparison.baseline)),
         Figure("forest", caption, partial(figures.forest_plot, rows, comparison.baseline)),
         Paragraph(
-            f"Mann-Whitney U, two-sided, {method}. Holm's correction runs over all of one arm's headline "
-            "tests. ρ is how often a run of the arm scores above a run of the baseline, and r = |z| / √n.",
+            "The outcome is decided by p (Holm), which is of the test that goes with the interval. The other "
+            f"p is the paper's, and decides nothing: Mann-Whitney U over the runs, two-sided, {method}. ρ is "
+            "how often a run of the arm scores above a run of the baseline, and r = |z| / √n.",
             "note",
         ),
         *(_tests_table(comparison, arm) for arm in comparison.arms),
@@ -114,6 +115,10 @@ def _tests_table(comparison: Comparison, arm: str) -> Table:
         columns.append("unknown tokens")
         for cells, pair in zip(body, unknown, strict=True):
             cells.append(" v ".join(map(tables.percent, pair)))
+    if any(row.of_arm.published is not None for row in rows):
+        columns.append("whole split")
+        for cells, row in zip(body, rows, strict=True):
+            cells.append(" v ".join(map(tables.whole_split, (row.of_baseline, row.of_arm))))
     return Table(f"{arm} against {baseline}: mean ± standard deviation, {units(rows)}", columns, body)
 
 
@@ -128,10 +133,17 @@ def _test_sets(rows: Sequence[Contrast], baseline: str) -> Table:
     for row in rows:
         ours, theirs = row.first, row.of_baseline.first
         cells = [row.task, row.language, row.arm, ours.protocol or NOTHING, points(ours.chance, row.metric)]
-        seen = (ours.overlap, ours.corpus_overlap, theirs.corpus_overlap)
+        scored = ours.examples if ours.unseen_examples is None else ours.unseen_examples
+        seen = (scored, ours.overlap, ours.corpus_overlap, theirs.corpus_overlap)
         body.append([*cells, *map(count, (ours.examples, *seen, ours.truncated, theirs.truncated))])
-    columns = ["task", "language", "arm", "protocol", "majority or chance", "examples", "also in training"]
-    columns += ["also in pretraining", f"in that of {baseline}", "truncated", f"truncated in {baseline}"]
+    columns = ["task", "language", "arm", "protocol", "majority or chance", "examples", "scored"]
+    columns += [
+        "also in training",
+        "also in pretraining",
+        f"in that of {baseline}",
+        "truncated",
+        f"truncated in {baseline}",
+    ]
     return Table("The test sets. A dash is a count that is not known", columns, body, folded=len(body) > 20)
 
 
@@ -170,7 +182,7 @@ def means_sections(means: Sequence[GroupMean]) -> list[Section]:
     if not means:
         return []
     rows = [mean.contrast for mean in means]
-    caption = f"δ of the mean over each group of languages. {_BARS}{figures.forest_limits(rows)}"
+    caption = f"δ of the mean over each group of languages. {_MARKS}{figures.forest_limits(rows)}"
     forest = Figure("means", caption, partial(figures.forest_plot, rows, means[0].baseline))
     return [Section("Means over languages", [forest, _means_table(means)])]
 
@@ -182,8 +194,9 @@ def _means_table(means: Sequence[GroupMean]) -> Table:
         members = " ".join(codes) if len(codes) <= _MOST_LISTED else f"{len(codes)} languages"
         cells = [row.task, f"{row.language} ({members})", row.metric, row.arm]
         cells += [mean_and_sd(row.of_baseline), mean_and_sd(row.of_arm), gain(row)]
-        rows.append([*cells, gain_span(row) or NOTHING])
+        rows.append([*cells, gain_span(row) or NOTHING, p_value(row.p_holm), row.outcome])
     columns = ["task", "languages", "metric", "arm", "baseline's score", "score", "δ", "interval"]
+    columns += ["p (Holm)", "outcome"]
     unit = units(mean.contrast for mean in means)
     return Table(f"Means over languages, {unit}, with δ and its 95% interval", columns, rows)
 
@@ -202,7 +215,7 @@ def sweep_section(sizes: Sequence[SizeResult]) -> Section:
         return [dataclasses.replace(row, arm=size.arms[row.arm]) for row in rows]
 
     curves = [(size.name, size.parameters, overall(size)) for size in sizes]
-    caption = f"δ of the mean over all languages, from the baseline of the same size. {_BARS}"
+    caption = f"δ of the mean over all languages, from the baseline of the same size. {_MARKS}"
     caption += figures.limits([row for *_, rows in curves for row in rows])
     plot = Figure("effect_by_size", caption, partial(figures.size_plot, curves))
     return Section("Effect and model size", [plot, _means_table([m for size in sizes for m in size.means])])

@@ -19,7 +19,7 @@ from xlmindic.report.figures import (
     only_first,
     panels,
 )
-from xlmindic.stats.comparison import Contrast, Sample
+from xlmindic.stats.contrast import Contrast, Sample
 from xlmindic.stats.metric_names import metric_named
 
 if TYPE_CHECKING:
@@ -217,7 +217,7 @@ def _numbers(rows: Sequence[Contrast]) -> np.ndarray:
 
 
 def _is_hollow(row: Contrast) -> bool:
-    return row.headline and not row.is_significant
+    return not row.is_significant
 
 
 def _marks(

@@ -18,8 +18,23 @@ from xlmindic.report.figures import MOST_NAMED, MOST_SERIES, only_first
 from xlmindic.report.geometry_figures import METRIC_NAMES
 from xlmindic.report.page import Block, Figure, Paragraph, Section, Table, write_page
 from xlmindic.report.terminal import shortened
+from xlmindic.stats.contrast import AHEAD, BEHIND, HELPED, HURT, UNDETECTED
 
 _HEADLINES = ("retrieval", "cka_debiased", "phi")
+_OUTCOMES = {
+    HELPED: "{model} retrieves translations better than {baseline}",
+    HURT: "{model} retrieves translations worse than {baseline}",
+    AHEAD: "of these pretrained models, {model} is ahead of {baseline} in retrieving translations",
+    BEHIND: "of these pretrained models, {model} is behind {baseline} in retrieving translations",
+    UNDETECTED: "{model} retrieves translations not detectably better or worse than {baseline}",
+}
+_OF_SEEDS = (
+    "An arm's numbers are means over its pretraining seeds, and its intervals count how far other seeds and "
+    "other sentences would move them."
+)
+_OF_SENTENCES = (
+    "Intervals resample sentences only: they do not show how another pretraining run would differ."
+)
 
 
 def write_audit(out: AnyPath, geometries: Sequence[Geometry], warnings: Sequence[str] = ()) -> None:
@@ -94,7 +109,7 @@ def _sample_of(shown: int, count: int, verb: str = "drawn") -> str:
 def _alignment(models: Sequence[Geometry], base: Geometry, seeds: Sequence[Geometry]) -> Iterator[Block]:
     others, several = [model for model in models if model is not base], len(seeds) > len(models)
     yield from (Paragraph(_finding(model)) for model in models)
-    yield from (Paragraph(_difference(model, base)) for model in others)
+    yield from _differences(others, base)
     yield Paragraph(_method(models[0], several), "note")
     yield from _warnings(seeds)
     yield from map(_means_table, models)
@@ -119,13 +134,10 @@ def _finding(model: Geometry) -> str:
     return f"{found} The languages range from {best} to {worst}."
 
 
-def _difference(model: Geometry, base: Geometry) -> str:
-    ours, theirs = (equality.overall(each, ALIGNMENT, equality.peak(each)) for each in (model, base))
-    gap = ours.minus(theirs)
-    low, high = gap.interval()
-    how = "better than" if low > 0 else "worse than" if high < 0 else "not detectably better or worse than"
-    found = _with_interval(gap, signed=True)
-    return f"With each at its peak, {model.name} retrieves translations {how} {base.name}: {found}."
+def _differences(models: Sequence[Geometry], base: Geometry) -> Iterator[Paragraph]:
+    for model, (gap, outcome) in zip(models, equality.alignment_gaps(models, base), strict=True):
+        found = _OUTCOMES[outcome].format(model=model.name, baseline=base.name)
+        yield Paragraph(f"With each at its peak, {found}: {_with_interval(gap, signed=True)}.")
 
 
 def _method(first: Geometry, several: bool) -> str:
@@ -135,8 +147,7 @@ def _method(first: Geometry, several: bool) -> str:
         + (f"; rows dropped for an empty cell: {first.dropped:,}" if first.dropped else "")
         + f". A sentence's vector is {pooling}, and Φ and the principal components are of {first.level}s. "
         "Layer 0 is the embedding output. Chance is the mean over all shuffles of the pairs, or for Φ of the "
-        "language labels. Intervals resample sentences only: they do not show how another pretraining run "
-        "would differ." + (" An arm's numbers are means over its pretraining seeds." if several else "")
+        f"language labels. {_OF_SEEDS if several else _OF_SENTENCES}"
     )
 
 
@@ -233,7 +244,7 @@ def _contrasts_table(models: Sequence[Geometry]) -> Table:
     for model, trait, metric in itertools.product(models, ("family", "script"), _HEADLINES):
         if means := equality.contrast(model, metric, equality.peak(model), trait):
             values = [_number(float(mean.value)) for mean in means]
-            gap = _with_interval(means[0].minus(means[1]), signed=True)
+            gap = _with_interval(means[0].minus(means[1], same_models=True), signed=True)
             rows.append([model.name, trait, METRIC_NAMES[metric], *values, gap])
     caption = "Pairs that share a family, or a script as written, against those that do not"
     columns = ["Model", "By", "Metric", "Same", "Different", "Gap"]

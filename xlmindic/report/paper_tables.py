@@ -10,8 +10,9 @@ from xlmindic.core.files import AnyPath, as_path, write_csv, write_text
 from xlmindic.core.groups import group_by
 from xlmindic.report.latex import Mean, latex
 from xlmindic.report.page import Table
-from xlmindic.report.tables import CELLS, FLOOR_NAMES, NOTHING, mean_and_sd, points, units
-from xlmindic.stats.comparison import EXAMPLES, Comparison, Contrast, Sample, is_zero_shot
+from xlmindic.report.tables import CELLS, FLOOR_NAMES, NOTHING, mean_and_sd, points, units, whole_split
+from xlmindic.stats.comparison import Comparison
+from xlmindic.stats.contrast import EXAMPLES, Contrast, Sample, is_zero_shot
 from xlmindic.stats.floors import Standing
 from xlmindic.stats.metric_names import metric_named
 from xlmindic.stats.significance import ALPHA
@@ -19,7 +20,11 @@ from xlmindic.stats.significance import ALPHA
 _PUBLIC_SETS = {"bbca", "sna", "inltkh", "iitp-pr", "iitp-mr", "actsa-sc", "md"}  # one row each in the paper
 _DIFFERENCES = ("δ", "95% interval", "p", "p (Holm)")
 _EFFECTS = ("ρ", "r", "effect")
-_MARKS = f"The best mean is in bold, and † marks a difference with p < {ALPHA} after Holm's correction."
+_MARKS = (
+    f"The best mean is in bold, and † marks p (Holm) < {ALPHA}. That p and the interval count the seeds and, "
+    "where they are known, the test examples. The other p is Mann-Whitney's over the runs."
+)
+_UNSEEN = "Scores leave out the test examples that were trained on, and those of the whole split do not."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +52,7 @@ def write_paper_tables(folder: AnyPath, comparison: Comparison, standings: Seque
         write_text(markdown, _markdown(table))
         write_csv(csv, table.columns, [dict(zip(table.columns, row, strict=True)) for row in table.rows])
         notes = [layout.caption, _runs(layout.rows), _MARKS * layout.has_scores]
+        notes.append(_UNSEEN * (layout.has_scores and _has_seen(layout.rows)))
         tasks = group_by(layout.rows, lambda row: (row.task, row.metric)).values()
         rows = [row for own in tasks for row in own]
         layout = dataclasses.replace(layout, caption=" ".join(filter(None, notes)), rows=rows, is_merged=True)
@@ -63,7 +69,11 @@ def _layouts(comparison: Comparison) -> dict[str, _Layout]:
     single = {task for task, number in languages.items() if task in _PUBLIC_SETS or number == 1}
     wide = [row for row in tuned if row.task not in single]
     long = [row for row in tuned if row.task in single]
-    untested = _DIFFERENCES[:2] if all(row.unit == EXAMPLES for row in zero_shot) else _DIFFERENCES
+    untested = (
+        [name for name in _DIFFERENCES if name != "p"]
+        if all(row.unit == EXAMPLES for row in zero_shot)
+        else _DIFFERENCES
+    )
     scores = f"mean ± standard deviation {units(rows)}, and the difference δ from {baseline}"
     effects = f"ρ is how often a run scores above one of {baseline}, and r the standardised effect size"
     return {
@@ -73,6 +83,10 @@ def _layouts(comparison: Comparison) -> dict[str, _Layout]:
         "table7": _Layout(f"Test statistics by language: {effects}.", wide, _EFFECTS, is_wide=True),
         "table8": _Layout(f"Test statistics by data set: {effects}.", long, _EFFECTS, is_wide=False),
     }
+
+
+def _has_seen(rows: Sequence[Contrast]) -> bool:
+    return any(side.published is not None for row in rows for side in (row.of_arm, row.of_baseline))
 
 
 def _runs(rows: Sequence[Contrast]) -> str:
@@ -115,6 +129,9 @@ class _Builder:
             columns["baseline score"] = [self._score(row, row.of_baseline) for row in rows]
             columns["arm score"] = [self._score(row, row.of_arm) for row in rows]
         columns |= {name: list(map(CELLS[name], rows)) for name in layout.names}
+        if layout.has_scores and _has_seen(rows):
+            columns["baseline, whole split"] = [whole_split(row.of_baseline) for row in rows]
+            columns["arm, whole split"] = [whole_split(row.of_arm) for row in rows]
         for floor, name in FLOOR_NAMES.items() if layout.has_scores else ():
             for side in ("baseline", "arm"):
                 values = [
@@ -130,6 +147,7 @@ class _Builder:
         languages = list(dict.fromkeys(row.language for row in layout.rows))
         blocks = group_by(layout.rows, lambda row: (row.task, row.metric, row.arm))
         of_baseline = {self.baseline, *(f"{name} of {self.baseline}" for name in FLOOR_NAMES.values())}
+        of_baseline.add(f"{self.baseline}, whole split")
         for (task, metric, _), block in blocks.items():
             for label, cells, average in self._lines(block):
                 found = {row.language: cell for row, cell in zip(block, cells, strict=True)}
@@ -149,6 +167,9 @@ class _Builder:
         for name in self.layout.names:
             average = points(means[arm] - means[self.baseline], metric, True) if name == "δ" else NOTHING
             yield name if has_scores else f"{arm} {name}", list(map(CELLS[name], block)), average
+        for name, own in sides.items() if has_scores and _has_seen(block) else ():
+            whole = statistics.fmean(each.mean if each.published is None else each.published for each in own)
+            yield f"{name}, whole split", list(map(whole_split, own)), points(whole, metric)
         for floor, label in FLOOR_NAMES.items() if has_scores else ():
             for name in sides:
                 values = [self._floor(row, name, floor) for row in block]

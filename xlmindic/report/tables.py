@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from xlmindic.core.groups import group_by
 from xlmindic.core.words import some_of
-from xlmindic.report.page import Table
-from xlmindic.stats.comparison import Contrast, Sample
+from xlmindic.report.page import Paragraph, Table
+from xlmindic.stats.cautions import one_class_warnings, seen_warnings
+from xlmindic.stats.contrast import Contrast, Sample
 from xlmindic.stats.floors import FloorScore
 from xlmindic.stats.metric_names import metric_named
 from xlmindic.stats.scores import Score
@@ -44,6 +45,10 @@ def mean_and_sd(sample: Sample) -> str:
     return mean if sample.sd is None else f"{mean} ± {sd}"
 
 
+def whole_split(sample: Sample) -> str:
+    return points(sample.mean if sample.published is None else sample.published, sample.first.metric)
+
+
 def count(number: int | None) -> str:
     return NOTHING if number is None else f"{number:,}"
 
@@ -71,12 +76,18 @@ CELLS: dict[str, Callable[[Contrast], str]] = {
 }
 
 
+def score_warnings(scores: Sequence[Score]) -> list[Paragraph]:
+    """For one arm's scores, where no comparison gives them."""
+    return [Paragraph(text, "warning") for text in (*one_class_warnings(scores), *seen_warnings(scores))]
+
+
 def score_table(
     scores: Sequence[Score], dev: float | None = None, floors: Sequence[FloorScore] = ()
 ) -> Table:
     """One arm's scores on one task, summed up over its runs."""
     rows, beneath = [], group_by(floors, lambda score: (score.floor, score.language, score.metric))
     names = list(dict.fromkeys(score.floor for score in floors))
+    any_seen = any(score.unseen_examples not in (None, score.examples) for score in scores)
     for (language, metric), group in group_by(scores, lambda score: (score.language, score.metric)).items():
         values, first = [score.value for score in group], group[0]
         mean = f"{statistics.mean(values):.4f}"
@@ -86,9 +97,13 @@ def score_table(
         own = ([score.value for score in beneath.get((name, language, metric), ())] for name in names)
         low = [f"{statistics.mean(each):.4f}" if each else NOTHING for each in own]
         rows.append([language, metric, mean, spread, chance, *low, *map(count, counts), unknown])
+        if any_seen:
+            published = statistics.mean(score.published_value or 0 for score in group)
+            rows[-1] += [count(first.unseen_examples), f"{published:.4f}"]
     on_dev = "" if dev is None else f" (mean on dev: {dev:.4f})"
     precisions = " and ".join(sorted({score.precision for score in scores} - {""}))
     how = ", in ".join(filter(None, [first.protocol, precisions]))
     columns = ["language", "metric", "mean", "sd", "majority or chance", *(FLOOR_NAMES[n] for n in names)]
     columns += ["runs", "examples", "truncated", "overlap", "corpus overlap", "unknown"]
+    columns += ["unseen, and scored", "whole split"] if any_seen else []
     return Table(f"{first.arm} on {first.task}, {how}{on_dev}", columns, rows)

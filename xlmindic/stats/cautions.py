@@ -1,30 +1,46 @@
 """What a reader must know about the scores before trusting a comparison of them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.groups import group_by
 from xlmindic.core.words import some_of
 from xlmindic.stats.metric_names import metric_named
-from xlmindic.stats.scores import GRID_SUFFIX, Score
+from xlmindic.stats.scores import FEWEST_EXAMPLES, GRID_SUFFIX, Score
 
 Cells = dict[tuple[str, str, str], dict[str, list[Score]]]  # by (task, language, metric), then arm
 _MANY = 0.05  # of a test set's tokens or examples
 
 
 def cautions(cells: Cells, baseline: str) -> Iterator[str]:
-    yield from _test_sets([scores[0] for sides in cells.values() for scores in sides.values()])
+    firsts = [scores[0] for sides in cells.values() for scores in sides.values()]
+    yield from _unread(firsts)
+    yield from seen_warnings(firsts)
+    yield from one_class_warnings(
+        score for sides in cells.values() for own in sides.values() for score in own
+    )
     yield from _directions(list(dict.fromkeys(metric for *_, metric in cells)))
     yield from _gaps(cells)
     yield from _precisions(cells)
     yield from _recipes(cells, baseline)
 
 
-def _test_sets(scores: Sequence[Score]) -> Iterator[str]:
-    def places(found: dict[str, float]) -> str:
-        return some_of(sorted(found, key=lambda place: -found[place]))
+def one_class_warnings(scores: Iterable[Score]) -> Iterator[str]:
+    stuck = (score for score in scores if score.classes_predicted == 1)
+    for (arm, task), own in group_by(stuck, lambda score: (score.arm, score.task)).items():
+        runs, languages = {(s.pretrain_seed, s.seed) for s in own}, dict.fromkeys(s.language for s in own)
+        yield (
+            f"On {task}, {len(runs):,} run(s) of {arm} predict one class for every example in "
+            f"{some_of(list(languages))}, so they have learnt nothing there. They count in its mean."
+        )
 
+
+def _by_size(found: dict[str, float]) -> str:
+    return some_of(sorted(found, key=lambda place: -found[place]))
+
+
+def _unread(scores: Sequence[Score]) -> Iterator[str]:
     for arm, own in group_by(scores, lambda score: score.arm).items():
         fractions = ((each, each.unknown or 0) for each in own)
         if unread := {
@@ -33,20 +49,35 @@ def _test_sets(scores: Sequence[Score]) -> Iterator[str]:
             if fraction > _MANY
         }:
             yield (
-                f"Many test tokens are unknown to {arm}'s tokenizer in {places(unread)}, "
+                f"Many test tokens are unknown to {arm}'s tokenizer in {_by_size(unread)}, "
                 "so those scores are of text that it partly cannot read."
             )
+
+
+def seen_warnings(scores: Sequence[Score]) -> Iterator[str]:
+    few = (
+        f"{s.task} {s.language} ({s.unseen_examples} of {s.examples:,})"
+        for s in scores
+        if s.has_too_few_examples
+    )
+    if places := list(dict.fromkeys(few)):
+        yield (
+            "Too few test examples remain, once those that were trained on are left out, in "
+            f"{some_of(places)}. Under {FEWEST_EXAMPLES} get no verdict, and where none remains the score is "
+            "of the whole split. Test on other text, or keep the test text out of training."
+        )
     texts = {"corpus_overlap": "the pretraining corpus", "overlap": "the training data"}
     for field, text in texts.items():
         seen: dict[str, dict[str, float]] = defaultdict(dict)
-        for score in scores:
+        for score in (each for each in scores if each.unseen_examples is None):
             if score.examples and (count := getattr(score, field) or 0) > _MANY * score.examples:
                 place = f"{score.task} {score.language} ({count:,} of {score.examples:,})"
                 seen[score.arm][place] = count / score.examples
-        for where, arms in group_by(seen, lambda arm: places(seen[arm])).items():  # noqa: B023
+        for where, arms in group_by(seen, lambda arm: _by_size(seen[arm])).items():  # noqa: B023
             yield (
                 f"Many test examples are also in {text} of {some_of(arms)}: {where}. "
-                "Those scores may show memory, and not how a model does on new text."
+                "Those scores may show memory, and not how a model does on new text. The task's "
+                'test_examples = "unseen" leaves them out.'
             )
 
 
@@ -68,8 +99,15 @@ def _gaps(cells: Cells) -> Iterator[str]:
         firsts = [scores[0] for scores in sides.values()]
         if len({score.protocol for score in firsts} - {""}) > 1:
             yield f"On {task} the arms were fine-tuned under different protocols."
-        if len({score.examples for score in firsts} - {None}) > 1:
+        if len({score.unseen_examples or score.examples for score in firsts} - {None}) > 1:
             yield f"On {task} the arms were scored on different numbers of examples."
+        cut = [
+            score.truncated / score.examples
+            for score in firsts
+            if score.examples and score.truncated is not None
+        ]
+        if cut and max(cut) - min(cut) > _MANY:
+            yield f"On {task} the arms had different texts cut to length. A study cuts them alike."
 
 
 def _precisions(cells: Cells) -> Iterator[str]:

@@ -1,90 +1,27 @@
-"""Every arm against the baseline: tests, corrected for their number."""
+"""Every arm against the baseline: the mean over languages first, and all corrected for their number."""
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from xlmindic.config.study import ALL_LANGUAGES
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.groups import group_by
-from xlmindic.stats import significance
 from xlmindic.stats.cautions import Cells, cautions
-from xlmindic.stats.metric_names import metric_named
-from xlmindic.stats.scores import Score, unpack_outcomes
-from xlmindic.stats.significance import ALPHA, Interval, Method, RankTest
+from xlmindic.stats.contrast import AHEAD, BEHIND, HELPED, HURT, SEEDS, UNDETECTED, Contrast, contrast
+from xlmindic.stats.means import GroupMean, group_mean
+from xlmindic.stats.scores import Score
+from xlmindic.stats.significance import ALPHA, Method, effect_size, holm_with_gates
 
-SEEDS, MODELS, EXAMPLES = "fine-tuning seeds", "pretraining seeds", "test examples"
-HELPED, HURT, MIXED = "helped", "hurt", "mixed"
-UNDETECTED, TOO_FEW = "no detectable difference", "too few seeds"
 # A second view of the same predictions is not a second finding.
 _HEADLINE_OF = {"token_macro_f1": "entity_f1", "accuracy_normalised": "accuracy", "exact_match": "f1"}
 COLUMNS = """task language metric arm baseline delta p p_holm rho r effect_size delta_low delta_high outcome
 mean sd n baseline_mean baseline_sd baseline_n unit method headline protocol chance examples overlap
 truncated baseline_truncated corpus_size better unknown baseline_unknown corpus_overlap
-baseline_corpus_overlap""".split()  # noqa: SIM905
-
-
-@dataclass(frozen=True)
-class Sample:
-    """An arm's independent values, and the scores that they come from."""
-
-    values: tuple[float, ...]
-    scores: Sequence[Score]
-
-    @property
-    def first(self) -> Score:
-        """For what all its scores share."""
-        return self.scores[0]
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.values))
-
-    @property
-    def sd(self) -> float | None:
-        return float(np.std(self.values, ddof=1)) if len(self.values) > 1 else None
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """One arm against the baseline, on one task, language and metric."""
-
-    task: str
-    language: str
-    metric: str
-    arm: str
-    of_arm: Sample
-    of_baseline: Sample
-    unit: str  # what varies from one value to the next
-    interval: Interval | None
-    test: RankTest | None  # None with one score on each side
-    headline: bool = True
-    p_holm: float | None = None
-    outcome: str = "not tested"
-
-    @property
-    def delta(self) -> float:
-        return round(self.of_arm.mean - self.of_baseline.mean, 12) + 0.0
-
-    @property
-    def first(self) -> Score:
-        return self.of_arm.first
-
-    @property
-    def sign(self) -> int:
-        """Of a δ that is an improvement."""
-        return metric_named(self.metric).sign
-
-    @property
-    def is_significant(self) -> bool:
-        return self.outcome in (HELPED, HURT, MIXED)
-
-    @property
-    def sizes(self) -> tuple[int, int]:
-        return len(self.of_arm.values), len(self.of_baseline.values)
+baseline_corpus_overlap p_delta counts_examples unseen_examples published_mean
+baseline_published_mean""".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True)
@@ -92,6 +29,7 @@ class Comparison:
     baseline: str
     method: Method
     rows: tuple[Contrast, ...]
+    means: tuple[GroupMean, ...]  # over all languages, for each arm, task and headline metric
     notes: tuple[str, ...]
 
     @property
@@ -101,59 +39,82 @@ class Comparison:
     def headline(self, arm: str) -> list[Contrast]:
         return [row for row in self.rows if row.arm == arm and row.headline]
 
+    def group_means(self, groups: Mapping[str, Sequence[str]]) -> list[GroupMean]:
+        """Each of `means`, and after it those of these groups, which are not tested."""
+        found = []
+        for mean, rows in zip(self.means, _by_task(self.rows), strict=True):
+            chosen = {name: [row for row in rows if row.language in own] for name, own in groups.items()}
+            found += [mean, *(group_mean(own, name) for name, own in chosen.items() if own)]
+        return found
+
 
 def compare(scores: Sequence[Score], baseline: str, method: Method = "asymptotic") -> Comparison:
-    arms = {score.arm.casefold(): score.arm for score in scores}
+    return compare_together([(scores, baseline)], method)[0]
+
+
+def compare_together(
+    parts: Iterable[tuple[Sequence[Score], str]], method: Method = "asymptotic"
+) -> list[Comparison]:
+    """Each part's scores against its own baseline, with all their tests in one correction."""
+    untested = [_untested(scores, baseline, method) for scores, baseline in parts]
+    families = [
+        _family(*pair) for each in untested for pair in zip(each.means, _by_task(each.rows), strict=True)
+    ]
+    families = list(filter(None, families))
+    adjusted = holm_with_gates([[row.p_delta or 0 for row in family] for family in families])
+    p_holm = {
+        id(row): p
+        for family, own in zip(families, adjusted, strict=True)
+        for row, p in zip(family, own if own[0] < ALPHA else own[:1], strict=False)
+    }
+    return [_with_outcomes(each, p_holm) for each in untested]
+
+
+def _untested(scores: Sequence[Score], baseline: str, method: Method) -> Comparison:
+    arms = {arm.casefold(): arm for arm in dict.fromkeys(score.arm for score in scores)}
     if baseline.casefold() not in arms:
         raise XlmindicError(f"no score is of the arm '{baseline}'. {suggest(baseline, arms.values())}")
     baseline = baseline if baseline in arms.values() else arms[baseline.casefold()]
     tested = _test_scores(scores)
-    cells = _cells(tested)
-    rows: list[Contrast] = []
-    for arm in dict.fromkeys(score.arm for score in tested if score.arm != baseline):
-        rows += _with_verdicts(list(_contrasts(cells, arm, baseline, method)), method)
+    cells, others = _cells(tested), dict.fromkeys(score.arm for score in tested if score.arm != baseline)
+    rows = [row for arm in others for row in _contrasts(cells, arm, baseline, method)]
     notes = [*cautions(cells, baseline), *_about_ties(rows, method)]
     if len(tested) < len(scores):
         notes.append(f"{len(scores) - len(tested):,} scores are not of the test split, and are left out.")
-    return Comparison(baseline, method, tuple(rows), tuple(dict.fromkeys(notes)))
+    means = tuple(group_mean(own, ALL_LANGUAGES) for own in _by_task(rows))
+    return Comparison(baseline, method, tuple(rows), means, tuple(dict.fromkeys(notes)))
 
 
-def is_zero_shot(score: Score) -> bool:
-    """Other tools give CSQA's one score a seed."""
-    return score.seed is None or score.task.lower() == "csqa"
+def _by_task(rows: Iterable[Contrast]) -> Iterable[list[Contrast]]:
+    return group_by(
+        (row for row in rows if row.headline), lambda row: (row.arm, row.task, row.metric)
+    ).values()
 
 
-def contrast(task: str, arm: Sequence[Score], baseline: Sequence[Score], method: Method) -> Contrast:
-    if any(len({score.pretrain_seed for score in side}) > 1 for side in (arm, baseline)):
-        unit = MODELS
-    else:
-        unit = EXAMPLES if len(arm) == len(baseline) == 1 and is_zero_shot(arm[0]) else SEEDS
-    ours, theirs = _sample(arm, unit), _sample(baseline, unit)
-    if unit == EXAMPLES:
-        interval, test = _interval_over_examples(arm[0], baseline[0]), None
-    else:
-        interval = significance.welch_interval(ours.values, theirs.values)
-        has_runs = len(arm) + len(baseline) > 2
-        test = significance.mann_whitney(ours.values, theirs.values, method) if has_runs else None
-    first = arm[0]
-    return Contrast(task, first.language, first.metric, first.arm, ours, theirs, unit, interval, test)
+def _family(mean: GroupMean, rows: Sequence[Contrast]) -> list[Contrast]:
+    """The mean's test, and then its languages'. Those of a lone language are one test."""
+    if mean.contrast.p_delta is None:
+        return []
+    languages = [row for row in rows if row.p_delta is not None]
+    return [mean.contrast, *languages] if len(languages) > 1 else [mean.contrast]
 
 
-def _sample(scores: Sequence[Score], unit: str) -> Sample:
-    groups = group_by(scores, lambda score: score.pretrain_seed).values()
-    units = groups if unit == MODELS else [[score] for score in scores]
-    # Rounded, so that equal means tie whatever order they were summed in.
-    values = (round(float(np.mean([score.value for score in own])), 12) for own in units)
-    return Sample(tuple(values), scores)
+def _with_outcomes(comparison: Comparison, p_holm: Mapping[int, float]) -> Comparison:
+    """`p_holm` goes by the `id` of each contrast that was tested."""
+    tested = dict(p_holm)
+    for mean, rows in zip(comparison.means, _by_task(comparison.rows), strict=True):
+        if len(mean.languages) == 1 and id(mean.contrast) in tested:
+            tested |= {id(row): tested[id(mean.contrast)] for row in rows if row.language in mean.languages}
 
+    def decided(row: Contrast) -> Contrast:
+        if (p := tested.get(id(row))) is None:
+            return row
+        better, worse = (HELPED, HURT) if row.is_of_arms else (AHEAD, BEHIND)
+        outcome = UNDETECTED if p >= ALPHA else better if row.sign * row.delta > 0 else worse
+        return dataclasses.replace(row, p_holm=p, outcome=outcome)
 
-def _interval_over_examples(arm: Score, baseline: Score) -> Interval | None:
-    ours, theirs = unpack_outcomes(arm.outcomes), unpack_outcomes(baseline.outcomes)
-    if ours and theirs and ours[0] == theirs[0] and len(ours[1]) == len(theirs[1]):
-        return significance.paired_interval(ours[1], theirs[1])
-    if arm.examples and baseline.examples and arm.metric.startswith("accuracy"):
-        return significance.unpaired_interval(arm.value, arm.examples, baseline.value, baseline.examples)
-    return None
+    means = tuple(dataclasses.replace(mean, contrast=decided(mean.contrast)) for mean in comparison.means)
+    return dataclasses.replace(comparison, rows=tuple(map(decided, comparison.rows)), means=means)
 
 
 def _test_scores(scores: Sequence[Score]) -> list[Score]:
@@ -181,32 +142,8 @@ def _cells(scores: Sequence[Score]) -> Cells:
 def _contrasts(cells: Cells, arm: str, baseline: str, method: Method) -> Iterator[Contrast]:
     shared = {key: sides for key, sides in cells.items() if arm in sides and baseline in sides}
     for (task, language, metric), sides in shared.items():
-        row = contrast(task, sides[arm], sides[baseline], method)
-        yield dataclasses.replace(row, headline=(task, language, _HEADLINE_OF.get(metric)) not in shared)
-
-
-def _with_verdicts(rows: list[Contrast], method: Method) -> Iterator[Contrast]:
-    """One arm's rows with Holm's correction over its headline tests, and what each shows."""
-    family = {index: row.test.p for index, row in enumerate(rows) if row.headline and row.test}
-    adjusted = dict(zip(family, significance.holm(list(family.values())), strict=True))
-    undecided = sum(p >= ALPHA for p in adjusted.values())
-    for index, row in enumerate(rows):
-        if (p_holm := adjusted.get(index)) is not None:
-            yield dataclasses.replace(row, p_holm=p_holm, outcome=_outcome(row, p_holm, undecided, method))
-        else:
-            yield dataclasses.replace(row, outcome=TOO_FEW) if row.headline and row.unit == SEEDS else row
-
-
-def _outcome(row: Contrast, p_holm: float, undecided: int, method: Method) -> str:
-    assert row.test is not None
-    floor = significance.smallest_p(*row.sizes, method)
-    if p_holm >= ALPHA:
-        return TOO_FEW if floor * undecided >= ALPHA else UNDETECTED
-    if floor >= ALPHA:  # with ties, the normal approximation promises more than so few runs can give
-        return TOO_FEW
-    if (row.delta > 0) != (row.test.rho > 0.5):
-        return MIXED
-    return HELPED if row.sign * row.delta > 0 else HURT
+        headline = (task, language, _HEADLINE_OF.get(metric)) not in shared
+        yield contrast(task, sides[arm], sides[baseline], method, headline)
 
 
 def _about_ties(rows: Sequence[Contrast], method: Method) -> Iterator[str]:
@@ -214,10 +151,10 @@ def _about_ties(rows: Sequence[Contrast], method: Method) -> Iterator[str]:
         values = (*row.of_arm.values, *row.of_baseline.values)
         if method == "exact" and row.test and len(set(values)) < len(values):
             yield "Some scores tie. The exact test makes no correction for ties; the asymptotic one does."
-        if row.unit == SEEDS and min(row.sizes) > 1 and row.interval is None and row.delta:
+        if row.unit == SEEDS and row.of_runs and not (row.of_runs.value or row.of_examples) and row.delta:
             yield (
-                f"On {row.task} every seed of an arm has the same score. If one score was copied across "
-                "seeds, its p means nothing: give it once, with an empty seed."
+                f"On {row.task} every seed of an arm has the same score, so it is not tested. If one score "
+                "was copied across seeds, give it once, with an empty seed."
             )
 
 
@@ -229,14 +166,13 @@ def records(comparison: Comparison, corpus_sizes: Mapping[str, float] | None = N
 def _record(row: Contrast, comparison: Comparison, corpus_sizes: Mapping[str, float]) -> dict[str, Any]:
     record = vars(row.first) | vars(row) | {"baseline": comparison.baseline, "delta": row.delta}
     for prefix, side in (("", row.of_arm), ("baseline_", row.of_baseline)):
-        summary = {"mean": side.mean, "sd": side.sd, "n": len(side.values)}
+        summary = {"mean": side.mean, "sd": side.sd, "n": len(side.values), "published_mean": side.published}
         summary |= {name: getattr(side.first, name) for name in ("truncated", "unknown", "corpus_overlap")}
         record |= {prefix + name: value for name, value in summary.items()}
     if row.test:
-        record |= vars(row.test)
-        record["effect_size"], record["method"] = significance.effect_size(row.test.r), comparison.method
+        record |= vars(row.test) | {"effect_size": effect_size(row.test.r), "method": comparison.method}
     if row.interval:
         record["delta_low"], record["delta_high"] = row.interval
-    record["better"] = "higher" if row.sign > 0 else "lower"
-    record["corpus_size"] = corpus_sizes.get(row.language)
+    record |= {"p_delta": row.p_delta, "counts_examples": row.of_examples is not None}
+    record |= {"better": "higher" if row.sign > 0 else "lower", "corpus_size": corpus_sizes.get(row.language)}
     return {column: record.get(column) for column in COLUMNS}

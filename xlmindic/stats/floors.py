@@ -58,6 +58,4 @@ def write_floors(path: AnyPath, floors: Iterable[FloorScore]) -> None:
 
 
 def update_floors(path: AnyPath, floors: Sequence[FloorScore]) -> None:
-    """With those of one arm, task and protocol."""
-    replaced = {key: getattr(score, key) for score in floors[:1] for key in ("arm", "task", "protocol")}
-    update_rows(path, COLUMNS, list(map(vars, floors)), replaced)
+    update_rows(path, COLUMNS, list(map(vars, floors)), ("arm", "task", "protocol", "language"))

@@ -15,6 +15,8 @@ from xlmindic.config.training import DTYPES
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import AnyPath, as_path, unquote_cell, write_csv
 from xlmindic.core.languages import lookup_language
+from xlmindic.core.progress import warn
+from xlmindic.core.words import some_of
 from xlmindic.data.tables import name_key, read_table, read_text
 from xlmindic.stats.metric_names import metric_named
 from xlmindic.stats.sheet_layout import EXPECTED, is_empty, is_header
@@ -42,11 +44,26 @@ class Score:
     unknown: float | None = None  # the share of the test text's tokens that the tokenizer does not know
     corpus_overlap: int | None = None  # test examples whose text is also in the pretraining corpus
     recipe: str = ""  # the fine-tuning settings, as "key=value key=value"
+    # Where `value` is of the unseen examples alone: their count, and the score on the whole split.
+    unseen_examples: int | None = None
+    published_value: float | None = None
+    classes_predicted: int | None = None  # how many different labels it gave
+    influence: str = ""  # of each example on `value`, packed
+
+    @property
+    def has_too_few_examples(self) -> bool:
+        """Once those that were seen are left out."""
+        unseen = self.unseen_examples
+        return unseen is not None and unseen < min(FEWEST_EXAMPLES, self.examples or 0)
 
 
 COLUMNS = [field.name for field in dataclasses.fields(Score)]
 GRID_SUFFIX = "_grid"  # in a recipe, after a key whose value was the best on dev of those listed
-_WHOLE_NUMBERS = ("pretrain_seed", "seed", "examples", "truncated", "overlap", "corpus_overlap")
+Row = Mapping[str, Any]
+FEWEST_EXAMPLES = 30
+_FIRST_COLUMNS = COLUMNS.index("outcomes") + 1  # that every release has written
+_WHOLE_NUMBERS = ["seed", "examples", "truncated", "overlap", "corpus_overlap"]
+_WHOLE_NUMBERS += ["unseen_examples", "classes_predicted"]
 
 
 def write_scores(path: AnyPath, scores: Iterable[Score]) -> None:
@@ -54,43 +71,42 @@ def write_scores(path: AnyPath, scores: Iterable[Score]) -> None:
 
 
 def update_scores(path: AnyPath, scores: Sequence[Score]) -> None:
-    """Add to a file of ours. What it held for the same model, task and protocol is replaced."""
-
-    def evaluation(score: Score) -> tuple:
-        return name_key(score.arm), score.pretrain_seed, name_key(score.task), score.protocol
-
-    old = []
-    if as_path(path).exists():
-        # A new column goes at the end, so that a file without it can be added to.
-        header = read_text(path).partition("\n")[0].split(",")
-        if header != COLUMNS[: max(len(header), COLUMNS.index("outcomes") + 1)]:
-            raise XlmindicError(
-                f"{path} has other columns than this command writes. Move it, or choose another folder."
-            )
-        old = read_scores([path])
-    if replaced := set(map(evaluation, scores)):
-        write_scores(path, [*(score for score in old if evaluation(score) not in replaced), *scores])
+    """Add to a file of ours, in place of its rows of the same model, task, protocol and language."""
+    replaced = ("arm", "pretrain_seed", "task", "protocol", "language")
+    if lost := update_rows(path, COLUMNS, list(map(vars, scores)), replaced):
+        languages = some_of(list(dict.fromkeys(row["language"] for row in lost)))
+        warn(
+            f"{path}: {len(lost):,} earlier score(s) of {lost[0]['arm']} on {lost[0]['task']} in {languages} "
+            "are replaced, as the model, the data or the settings differ. To keep both, give each its --arm."
+        )
 
 
 def update_rows(
-    path: AnyPath, columns: list[str], rows: Sequence[Mapping[str, Any]], replaced: Mapping[str, Any]
-) -> None:
-    """Add to a file of ours beside scores.csv, in place of its rows that have the values of `replaced`."""
+    path: AnyPath, columns: list[str], rows: Sequence[Row], replaced: Sequence[str], also: Sequence[Row] = ()
+) -> list[dict[str, str]]:
+    """Add to a file of ours, in place of its rows that agree with a new one in the columns `replaced`.
 
-    def key(row: Mapping[str, Any]) -> tuple[str, ...]:
-        return tuple(name_key("" if row[name] is None else str(row[name])) for name in replaced)
+    Those that agree with one of `also` go too. It gives the rows whose value is gone.
+    """
+
+    def key(row: Row, names: Iterable[str] = replaced) -> tuple[str, ...]:
+        return tuple(name_key("" if row.get(name) is None else str(row[name])) for name in names)
 
     old = []
     if as_path(path).exists():
         reader = csv.DictReader(io.StringIO(read_text(path)), restval="")
-        if reader.fieldnames != columns:
+        # A file from before a column was added lacks it.
+        header = list(reader.fieldnames or ())
+        if not set(columns[:_FIRST_COLUMNS]) <= set(header) <= set(columns):
             raise XlmindicError(
                 f"{path} has other columns than this command writes. Move it, or choose another folder."
             )
-        old = [{column: unquote_cell(row[column]) for column in columns} for row in reader]
-    kept = [row for row in old if not replaced or key(row) != key(replaced)]
-    if rows or kept != old:
+        old = [{column: unquote_cell(row.get(column, "")) for column in columns} for row in reader]
+    new, whole = set(map(key, [*rows, *also])), [*replaced, "metric", "seed", "value", "recipe"]
+    if (kept := [row for row in old if key(row) not in new]) != old or rows:
         write_csv(path, columns, [*kept, *rows])
+    written = {key(row, whole) for row in rows}
+    return [row for row in old if key(row) in new and key(row, whole) not in written]
 
 
 def read_scores(paths: Sequence[AnyPath]) -> list[Score]:
@@ -166,21 +182,24 @@ def _score(arm: str, task: str, entry: Entry) -> Score:
         value=entry.value,
         protocol=row.get("protocol", "").lower(),
         split=row.get("split", "").lower() or "test",
-        chance=_chance(entry),
+        chance=_like_value(entry, "chance"),
+        published_value=_like_value(entry, "published_value"),
+        influence=row.get("influence", ""),
         outcomes=row.get("outcomes", ""),
         precision=precision if precision in DTYPES else "",  # in another's table it may be the metric
         unknown=_fraction(row["unknown"], "unknown", place) if row.get("unknown") else None,
         recipe=row["recipe"],
-        **{name: _whole_number(row.get(name, ""), name, place) for name in _WHOLE_NUMBERS},
+        pretrain_seed=_whole_number(row.get("pretrain_seed", ""), "pretrain_seed", place),
+        **{name: _whole_number(row[name], name, place) for name in _WHOLE_NUMBERS if name in row},
     )
 
 
-def _chance(entry: Entry) -> float | None:
+def _like_value(entry: Entry, name: str) -> float | None:
     """In the unit of its score."""
-    if is_empty(cell := entry.cells.get("chance", "")):
+    if name not in entry.cells or is_empty(cell := entry.cells[name]):
         return None
     read = _fraction if metric_named(entry.cells["metric"]).is_fraction else read_number
-    return read(cell, "chance", entry.place, entry.in_percent)
+    return read(cell, name, entry.place, entry.in_percent)
 
 
 def _fraction(cell: str, name: str, place: str, in_percent: bool = False) -> float:
@@ -192,6 +211,8 @@ def _fraction(cell: str, name: str, place: str, in_percent: bool = False) -> flo
 
 
 def _whole_number(cell: str, name: str, place: str) -> int | None:
+    if cell.isdecimal() and len(cell) < 20:
+        return int(cell)
     if is_empty(cell):
         return None
     if not (match := re.fullmatch(r"(-?\d{1,20}|\d{1,3}(?:[,. \u00a0\u202f]\d{3})+)(?:[.,]0{1,2})?", cell)):

@@ -1,8 +1,10 @@
-"""Rank tests, their correction, and intervals for a difference."""
+"""The paper's rank test, and the correction for the number of tests."""
 
 import functools
+import heapq
 import math
-import warnings
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +13,6 @@ import numpy as np
 import scipy  # it loads scipy.stats, which is slow, only on use
 
 Method = Literal["asymptotic", "exact"]
-Interval = tuple[float, float]
 ALPHA = 0.05
 
 
@@ -23,68 +24,57 @@ class RankTest:
 
 
 def mann_whitney(arm: Sequence[float], baseline: Sequence[float], method: Method) -> RankTest:
-    """Two-sided. z has the tie and continuity corrections, whichever method gives p."""
-    pairs, count = len(arm) * len(baseline), len(arm) + len(baseline)
-    variance = pairs * (count + 1) / 12 * scipy.stats.tiecorrect(scipy.stats.rankdata([*arm, *baseline]))
-    if variance == 0:
+    """Two-sided. z has the tie and continuity corrections, whichever method gives p.
+
+    SciPy's gives the same, but takes a millisecond a call, and a large sheet has 100,000 tests.
+    """
+    pairs, count, ordered = len(arm) * len(baseline), len(arm) + len(baseline), sorted(baseline)
+    u = sum(bisect_left(ordered, value) + bisect_right(ordered, value) for value in arm) / 2
+    ties = sum(size**3 - size for size in Counter([*arm, *baseline]).values())
+    if (variance := pairs / 12 * (count + 1 - ties / (count * (count - 1)))) <= 0:
         return RankTest(1.0, 0.5, 0.0)
-    u, p = scipy.stats.mannwhitneyu(arm, baseline, alternative="two-sided", method=method)
     z = max(abs(u - pairs / 2) - 0.5, 0) / math.sqrt(variance)
-    return RankTest(float(p), float(u / pairs), float(z / math.sqrt(count)))
+    if method == "exact":
+        p = _exact_p(int(max(u, pairs - u)), len(arm), len(baseline))
+    else:
+        p = math.erfc(z / math.sqrt(2))
+    return RankTest(p, u / pairs, z / math.sqrt(count))
 
 
 @functools.cache
-def smallest_p(n_arm: int, n_baseline: int, method: Method) -> float:
-    """The p of two untied samples that do not overlap at all."""
-    exact = 2 / math.comb(n_arm + n_baseline, n_arm)
-    if method == "exact":
-        return exact
-    return max(exact, mann_whitney(range(n_arm), range(-n_baseline, 0), method).p)
-
-
-def runs_needed(tests: int, method: Method) -> int:
-    """The fewest runs in each arm with which one of this many tests could survive Holm's correction."""
-    return next(n for n in range(2, 1000) if smallest_p(n, n, method) * tests < ALPHA)
+def _exact_p(u: int, n_arm: int, n_baseline: int) -> float:
+    """Of two samples that are made to have this U."""
+    arm = np.clip(u - n_baseline * np.arange(n_arm), 0, n_baseline) - 0.5
+    return float(scipy.stats.mannwhitneyu(arm, np.arange(n_baseline), method="exact").pvalue)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's step-down adjustment, which holds the chance of any false finding at the test's level."""
-    order = np.argsort(p_values)
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1).tolist()
+    return [own[0] for own in holm_with_gates([[p] for p in p_values])]
+
+
+def holm_with_gates(families: Sequence[Sequence[float]]) -> list[list[float]]:
+    """Holm's adjustment, where each family's first test must be passed before its others are made.
+
+    The families share the level equally. One spends its part on its first test, then by Holm's rule on the
+    rest, and hands it on once all are rejected. This is a graph of Bretz et al. (2009), so the chance of any
+    false finding is at most the level, whichever effects are real.
+    """
+    orders = [[0, *sorted(range(1, len(own)), key=own.__getitem__)] for own in families]
+    adjusted = [[1.0] * len(own) for own in families]
+    waiting, level = sorted((own[0], family, 0) for family, own in enumerate(families)), 0.0
+    while waiting:
+        level = min(max(level, waiting[0][0] * len(waiting)), 1.0)
+        _, family, step = heapq.heappop(waiting)
+        order = orders[family]
+        adjusted[family][order[step]] = level
+        if left := len(order) - step - 1:
+            heapq.heappush(waiting, (families[family][order[step + 1]] * left, family, step + 1))
+    return adjusted
 
 
 def effect_size(r: float) -> str:
     return "small" if r <= 0.3 else "medium" if r <= 0.5 else "large"
-
-
-def welch_interval(arm: Sequence[float], baseline: Sequence[float]) -> Interval | None:
-    """For the difference of the means. None where the samples show no spread to build it from."""
-    if min(len(arm), len(baseline)) < 2 or not (np.ptp(arm) or np.ptp(baseline)):
-        return None
-    # SciPy warns of lost precision when one side never varies, and the other side's spread then decides.
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        low, high = scipy.stats.ttest_ind(arm, baseline, equal_var=False).confidence_interval(1 - ALPHA)
-    return float(low), float(high)
-
-
-def paired_interval(arm: np.ndarray, baseline: np.ndarray) -> Interval:
-    """For two accuracies on the same examples, from which each got right (Agresti and Min 2005)."""
-    count = len(arm) + 2
-    gained, lost = ((arm & ~baseline).sum() + 0.5) / count, ((baseline & ~arm).sum() + 0.5) / count
-    return _wald(gained - lost, (gained + lost - (gained - lost) ** 2) / count)
-
-
-def unpaired_interval(arm: float, n_arm: int, baseline: float, n_baseline: int) -> Interval:
-    """For two accuracies of which only the counts are known (Agresti and Caffo 2000)."""
-    a, b = (arm * n_arm + 1) / (n_arm + 2), (baseline * n_baseline + 1) / (n_baseline + 2)
-    return _wald(a - b, a * (1 - a) / (n_arm + 2) + b * (1 - b) / (n_baseline + 2))
-
-
-def _wald(centre: float, variance: float) -> Interval:
-    half = scipy.stats.norm.isf(ALPHA / 2) * math.sqrt(variance)
-    return float(max(centre - half, -1)), float(min(centre + half, 1))
 
 
 def rank_correlation(x: Sequence[float], y: Sequence[float]) -> tuple[float, float] | None:

@@ -112,6 +112,7 @@ class Loaded:
     source: str
     encoder: Pretrained
     read_head: Callable[[], tuple[Head, Weights] | None]
+    folder: SeedFolder | None = None  # of a run's model
 
     @functools.cached_property
     def _with_head(self) -> tuple[Pretrained, Head]:
@@ -136,7 +137,8 @@ def load_any(name: str, schemes: Sequence[str] = (), language: str | None = None
     if language:
         raise XlmindicError(f"`language` chooses among a task's models, and {name} is not a task's folder.")
     encoder, source = resolve_model(name, schemes), "+".join([name, *schemes])
-    return Loaded(source, encoder, lambda: None if encoder.pretrain_seed is not None else load_head(name))
+    folder = None if encoder.pretrain_seed is None else _seed_folder(name)
+    return Loaded(source, encoder, lambda: None if folder else load_head(name), folder)
 
 
 def load_measurable(name: str, schemes: Sequence[str] = ()) -> Pretrained | ForeignModel:
@@ -200,6 +202,16 @@ def resolve_model(name: str, schemes: Sequence[str] = (), normaliser: int = NORM
     model = load_model(folder)
     _check_schemes(name, model.tokenizer, schemes)
     return model
+
+
+def normalised(model: Pretrained, normaliser: int = NORMALISER_VERSION) -> Pretrained:
+    """Every scheme normalises first, and would get the credit for it beside a model that did not."""
+    if model.tokenizer.pipeline or not model.tokenizer.is_published:
+        return model
+    tokenizer = model.tokenizer.with_pipeline(Pipeline((), normaliser))
+    return dataclasses.replace(
+        model, tokenizer=tokenizer, identity=fingerprint([model.identity, tokenizer.identity])
+    )
 
 
 def resolve_tokenizer(name: str, schemes: Sequence[str] = ()) -> Tokenizer:

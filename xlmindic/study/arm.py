@@ -190,6 +190,10 @@ class ArmInputs(ArmPlan):
         return self.start.config if self.start else encoder_config(model, vocab_size, length)
 
     @property
+    def width(self) -> int:
+        return self.start.config.hidden_size if self.start else self.config.model.hidden_size
+
+    @property
     def training_inputs(self) -> dict[str, Any]:
         signal = None
         if view := self.transliterated_view:

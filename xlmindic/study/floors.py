@@ -1,7 +1,9 @@
 """What the stages of the two floors have in common. Each arm has a record of each floor's scores."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from xlmindic.core.done import FILES, Reader
 from xlmindic.core.files import as_json
@@ -9,6 +11,10 @@ from xlmindic.stats.floors import FloorScore
 from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.stage import Job, Key, Stage, Work
+from xlmindic.tasks.task import Task
+
+if TYPE_CHECKING:
+    from xlmindic.tasks.unseen import Seen
 
 
 class Floor(Stage):
@@ -17,6 +23,11 @@ class Floor(Stage):
     files: ClassVar = {r"_shared/(floors/|ngrams-|untrained-).*": ("floors", "they are results")}
 
     def scores(self, arm: ArmInputs, task: str) -> list[FloorScore]:
+        """On the whole split. This does the work."""
+        raise NotImplementedError
+
+    def reported(self, arm: ArmInputs, task: Task, seen: Seen) -> list[FloorScore]:
+        """As a model's are, once the work is done."""
         raise NotImplementedError
 
     def title(self, job: Job) -> tuple[str, str]:
@@ -40,14 +51,3 @@ class Floor(Stage):
     def _settings(self, job: Job, arm: ArmPlan) -> dict[str, Any]:
         settings = as_json(arm.config)
         return {table: settings[table] for table in self.tables} | {"task": settings["tasks"][job.task]}
-
-
-def saved_floors(arms: Sequence[ArmInputs], only: str | None = None) -> list[FloorScore]:
-    return [
-        FloorScore(**fields)
-        for arm in arms
-        for task in arm.task_names
-        for floor in arm.config.floors_of(task)
-        if only in (None, floor)
-        for fields in arm.run.floor(arm.name, task, floor).read()["scores"]
-    ]

@@ -34,12 +34,16 @@ def build_graph(
     """Each job comes after those that it needs. The job that writes the study's outputs is not here."""
     by_name = {arm.name: arm for arm in arms}
     by_arm: dict[tuple[str, str], list[Node]] = {}  # and by stage
-    nodes = []
+    nodes: list[Node] = []
     for stage in stages:
         for job in stage.jobs(arms, slots):
             near = (node for need in stage.needs for arm in job.arms for node in by_arm.get((arm, need), ()))
             needs = {node.job.name: node for node in near if _feeds(node.job, job)}
             sources = [node for node in needs.values() if node.stage.name == stage.made_from]
+            if job.task and by_name[job.arms[0]].config.tasks[job.task].same_text:
+                others = [node for node in nodes if node.stage.name in stage.needs_of_all_arms]
+                needs |= {node.job.name: node for node in others}
+                sources += others
             left = functools.partial(_left, stage, job, [by_name[name] for name in job.arms], sources, reader)
             nodes.append(Node(dataclasses.replace(job, needs=list(needs)), stage, functools.cache(left)))
             for arm in job.arms:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from xlmindic.config.corpus import CorpusConfig
@@ -20,10 +20,16 @@ from xlmindic.models.families import encoder_config, family_of, training_default
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
-from xlmindic.store.models import resolve_model
+from xlmindic.store.models import normalised, resolve_model
 from xlmindic.study.arm import ArmInputs, CorpusSources
 from xlmindic.study.milestone import Milestone, Reads
+from xlmindic.study.text import make_tokenizer
+from xlmindic.tasks.load import refuse_idle_settings
 from xlmindic.tasks.presets import recorded_preset
+from xlmindic.tasks.recipes import with_recipe
+from xlmindic.tasks.room import Reader
+from xlmindic.tasks.same_text import SameText
+from xlmindic.tasks.task import Task
 from xlmindic.text.schemes import at_recorded_versions
 
 
@@ -34,9 +40,8 @@ def shape_of(arm: Arm, start: Pretrained | None, vocab_size: int) -> EncoderConf
 def find_start(arm: Arm, copies: InputCopies) -> Pretrained | None:
     if not (source := arm.model.start_from):
         return None
-    start = copies.model(
-        source, [arm.scheme, arm.model.transmi], lambda: _read_start(arm, source, copies.run)
-    )
+    settings = [arm.scheme, arm.model.transmi, *["normalised"] * (arm.normalise and not arm.scheme)]
+    start = copies.model(source, settings, lambda: _read_start(arm, source, copies.run))
     if arm.signal and (pipeline := pipeline_of(start.tokenizer)) and pipeline.schemes:
         raise XlmindicError(f"model.start_from: {start.name} transliterates its input. Remove 'signal'.")
     if arm.has_corpus and arm.pretrain.sequence_length > start.config.max_length:
@@ -48,7 +53,9 @@ def find_start(arm: Arm, copies: InputCopies) -> Pretrained | None:
 
 
 def _read_start(arm: Arm, source: str, run: RunFolder) -> Pretrained:
-    start = resolve_model(source, at_recorded_versions(arm.scheme, run.defaults), run.normaliser())
+    schemes = at_recorded_versions(arm.scheme, run.defaults)
+    start = resolve_model(source, schemes, run.normaliser())
+    start = normalised(start, run.normaliser()) if arm.normalise else start
     subject = f"model.start_from: the tokenizer of {start.name}"
     if min(dataclasses.astuple(start.tokenizer.special)) < 0:
         raise XlmindicError(f"{subject} lacks a pad, unk or mask token.")
@@ -58,42 +65,80 @@ def _read_start(arm: Arm, source: str, run: RunFolder) -> Pretrained:
 
 
 def find_inputs(
-    arms: dict[str, Arm], copies: InputCopies, until: Milestone, reads: Reads | None = None
+    arms: Mapping[str, Arm],
+    copies: InputCopies,
+    until: Milestone,
+    all_arms: Mapping[str, Arm] | None = None,
+    reads: Reads | None = None,
 ) -> list[ArmInputs]:
-    """All that a run until this milestone reads, or only `reads`. What arms have in common is read once."""
-    run, reads = copies.run, reads or until.reads
-    found: dict[str, Any] = {}
+    """All that a run until this milestone reads, or only `reads`. `arms` may be only some of `all_arms`."""
+    finder = _Finder(copies, until, all_arms or arms)
+    return [finder.arm(name, arm, reads or until.reads) for name, arm in arms.items()]
 
-    def once(function: Any, *arguments: Any) -> Any:
-        key = repr((function, arguments))
-        if key not in found:
-            found[key] = function(*arguments)
-        return found[key]
 
-    inputs = []
-    for name, arm in arms.items():
-        languages, unread = sorted(arm.languages), list[str]()
+@dataclasses.dataclass
+class _Finder:
+    """What arms have in common is read once."""
+
+    copies: InputCopies
+    until: Milestone
+    all_arms: Mapping[str, Arm]
+    _found: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def arm(self, name: str, arm: Arm, reads: Reads) -> ArmInputs:
+        copies, run, languages, unread = self.copies, self.copies.run, sorted(arm.languages), list[str]()
         shape_of(arm, None, arm.tokenizer.vocab_size)  # the family's checks
         pipeline = copies.pipeline(arm.scheme)
         view = copies.pipeline(arm.signal.scheme) if arm.signal else None
         text, tasks, parallel = None, [], None
         if Reads.corpus in reads and arm.has_corpus:
-            text = once(_sources, copies, arm.corpus, languages, arm.data)
+            text = self._once(_sources, copies, arm.corpus, languages, arm.data)
         start = find_start(arm, copies)
         shape = shape_of(arm, start, arm.tokenizer.vocab_size)
         training_defaults(family_of(shape), run.defaults)  # asking records them
         # A local run may be looking at its tokenizers before it has the rest. One in a bucket is for a TPU.
-        excused = unread if until.prepares and local_path(run.path) else None
-        for task, config in arm.tasks.items() if Reads.tasks in reads else ():
+        excused = unread if self.until.prepares and local_path(run.path) else None
+        for task in arm.tasks if Reads.tasks in reads else ():
             with _reading("", excused):
-                tasks.append(once(copies.task, task, config, languages, arm.data))
-                recorded_preset(tasks[-1].config.preset, run.defaults)
+                tasks.append(self._task(task, arm, shape.hidden_size))
+        if len(tasks) == len(self.all_arms[name].tasks):  # a job reads only its own
+            refuse_idle_settings(tasks)
         if arm.geometry and Reads.parallel in reads:
             with _reading("geometry: ", excused):
                 parallel = copies.parallel(arm.geometry, languages, arm.data)
                 check_geometry(shape, parallel, arm.geometry)
-        inputs.append(ArmInputs(name, arm, run, pipeline, view, start, text, tasks, parallel, unread))
-    return inputs
+        return ArmInputs(name, arm, run, pipeline, view, start, text, tasks, parallel, unread)
+
+    def _once(self, function: Any, *arguments: Any) -> Any:
+        key = repr((function.__name__, arguments))
+        if key not in self._found:
+            self._found[key] = function(*arguments)
+        return self._found[key]
+
+    def _task(self, name: str, arm: Arm, width: int) -> Task:
+        config = arm.tasks[name]
+        task = self._once(self.copies.task, name, config, sorted(arm.languages), arm.data)
+        recorded_preset(task.config.preset, task.defaults)
+        if config.same_text:  # an arm with another max_length is meant to read more, or less
+            tasks = ((other, each.tasks.get(name)) for other, each in self.all_arms.items())
+            alike = [
+                other for other, own in tasks if own and own.same_text and own.max_length == config.max_length
+            ]
+            task = task.with_fields(same_text=self._once(self._same_text, alike) if alike[1:] else None)
+        return with_recipe(task, width)
+
+    def _same_text(self, arms: list[str]) -> SameText:
+        return SameText(lambda: [self._once(self._reader, name) for name in arms])
+
+    def _reader(self, name: str) -> Reader:
+        """Under --arm, another arm's tokenizer may have yet to be trained."""
+        config = self.all_arms[name]
+        with progress.silence():
+            arm = self.arm(name, config, Reads(0) if config.model.start_from else Reads.corpus)
+        if not arm.start:
+            make_tokenizer(arm)
+        tokenizer = arm.start.tokenizer if arm.start else arm.tokenizer
+        return Reader(tokenizer, arm.encoder(tokenizer.vocab_size).max_length)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_json
 from xlmindic.core.hosts import on_leader, together
 from xlmindic.core.mesh import make_mesh
-from xlmindic.core.words import joined
+from xlmindic.core.words import joined, some_of
 from xlmindic.corpus.copies import check_room, local_copies
 from xlmindic.models.config import EncoderConfig, fastest_dtype
 from xlmindic.models.families import bert_weights, count_parameters, family_of, training_defaults
@@ -130,6 +130,17 @@ def training_text(arm: ArmInputs) -> PackedCorpus:
     second = TransliteratedView(others[0], signal.probability) if signal else None
     later = [(steps * settings.batch_size, each) for steps, each in settings.by_phase("temperature")]
     return PackedCorpus(corpus, layout, tokenizer.word_starts(), settings.temperature, second, later)
+
+
+def tell_passes(arm: ArmInputs) -> None:
+    languages = training_text(arm).exposure(arm.config.pretrain.steps * arm.config.pretrain.batch_size)
+    passes = some_of(
+        [
+            f"{code} {own.passes:,.1f}"
+            for code, own in sorted(languages.items(), key=lambda each: -each[1].passes)
+        ]
+    )
+    progress.say(f"{arm.name}: times that each of its {len(arm.seeds)} model(s) will read the text: {passes}")
 
 
 def pretrain_seed(arm: ArmInputs, seed: int, overwrite: bool, profile: bool) -> None:

@@ -3,14 +3,13 @@
 import functools
 import importlib.metadata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from upath import UPath
 
 from xlmindic.config.study import Study
 from xlmindic.core.checksums import file_checksum, fingerprint
-from xlmindic.core.done import FILES
 from xlmindic.core.files import as_json, is_file, write_csv
 from xlmindic.core.groups import group_by
 from xlmindic.corpus.clean import CleanCorpus
@@ -24,7 +23,7 @@ from xlmindic.report import training as training_report
 from xlmindic.report.geometry import geometry_sections
 from xlmindic.report.page import Block, Paragraph, Section, remove_figure, write_page
 from xlmindic.report.search import search_table
-from xlmindic.report.tables import score_table
+from xlmindic.report.tables import score_table, score_warnings
 from xlmindic.report.text import corpus_table, exposure_table, fertility_blocks, fertility_table
 from xlmindic.stats import comparison as tests
 from xlmindic.stats.floors import FloorScore, Standing, standings, write_floors
@@ -33,23 +32,21 @@ from xlmindic.stats.scores import Score, write_scores
 from xlmindic.store.folder import FLOORS, SEARCH, package_versions
 from xlmindic.study import scheme_coverage
 from xlmindic.study.arm import ArmInputs
-from xlmindic.study.floors import saved_floors
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.pretraining import training_text
-from xlmindic.study.stages.overlap import overlap_record
+from xlmindic.study.scores import Results
 from xlmindic.study.text import cleaned_text
 from xlmindic.study.tokenizer_warnings import arm_warnings
-from xlmindic.tasks.evaluate import dev_score, saved_scores, with_unknown
+from xlmindic.tasks.evaluate import dev_score
 from xlmindic.tasks.search import Search, write_searches
 from xlmindic.tasks.store import latest_search
-from xlmindic.tasks.task import Task
 from xlmindic.tokenizer import fertility
 from xlmindic.tokenizer.fertility import TokenizerQuality
 
-_NO_TASKS = "This study has no tasks, so it does not say which arm is better. Add a [tasks.NAME] table."
+NO_TASKS = "This study has no tasks, so it cannot say which arm is better. Add a [tasks.NAME] table."
 _NO_FLOORS = 'No task has an n-gram floor. Add a [tasks.NAME] table, or "ngrams" to floors.'
 _FERTILITY_LINES = 2000
-_EDITION = 3  # raise it when the outputs are corrected, so that finished runs write theirs again
+_EDITION = 4  # raise it when the outputs are corrected, so that finished runs write theirs again
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,7 @@ class _Part:
     baseline: str
     arms: list[ArmInputs]
     scores: list[Score]
+    floors: list[FloorScore]
     findings: comparison_report.Findings | None
     checks: list[scheme_coverage.SchemeCheck]
 
@@ -70,10 +68,6 @@ class _Part:
     @functools.cached_property
     def geometries(self) -> list[Geometry]:
         return _geometries(self.arms)
-
-    @functools.cached_property
-    def floors(self) -> list[FloorScore]:
-        return saved_floors(self.arms)
 
     @functools.cached_property
     def standings(self) -> list[Standing]:
@@ -89,7 +83,7 @@ class _Part:
     def answer(self) -> Sequence[Block]:
         return [
             *self.shortfalls,
-            *(self.findings.answer if self.findings else [Paragraph(_NO_TASKS, "lead")]),
+            *(self.findings.answer if self.findings else [Paragraph(NO_TASKS, "lead")]),
         ]
 
     @property
@@ -116,7 +110,7 @@ class _Part:
 
 def summarise(arms: list[ArmInputs], until: Milestone) -> Sequence[Block]:
     if until == Milestone.floors:
-        floors = saved_floors(arms, "ngrams")
+        floors = Results(arms).floors(only="ngrams")
         return [floor_report.ngram_table(floors) if floors else Paragraph(_NO_FLOORS)]
     if until == Milestone.corpus:
         return _corpus_tables(arms)
@@ -128,21 +122,24 @@ def summarise(arms: list[ArmInputs], until: Milestone) -> Sequence[Block]:
             *_exposure_tables(arms),
         ]
     tables: list[Block] = [training_report.final_losses(_histories(arms))] * any(arm.sources for arm in arms)
+    results = Results(arms)
     for arm in arms:
+        floors = results.floors([arm])
         for task in arm.tasks:
             dev = dev_score(arm.folders[0].task(task.name)) if len(arm.seeds) == 1 else None
-            floors = [score for score in saved_floors([arm]) if score.task == task.name]
-            tables.append(score_table(_scores([arm], task), dev, floors))
+            scores = results.scores([arm], task)
+            tables.append(score_table(scores, dev, [score for score in floors if score.task == task.name]))
+            tables += score_warnings(scores)
     return tables
 
 
 def write_results(arms: list[ArmInputs], until: Milestone) -> None:
     """For a study that stops before its report."""
-    run = arms[0].run
+    run, results = arms[0].run, Results(arms)
     run.reported.undo()
-    write_floors(run.path / FLOORS, saved_floors(arms, "ngrams" if until == Milestone.floors else None))
+    write_floors(run.path / FLOORS, results.floors(only="ngrams" if until == Milestone.floors else None))
     if "scores.csv" in until.outputs:
-        write_scores(run.path / "scores.csv", _scores(arms))
+        write_scores(run.path / "scores.csv", results.scores())
         write_searches(run.path / SEARCH, _search_rows(arms))
     if "geometry.csv" in until.outputs:
         write_geometry(run.path / "geometry.csv", _geometries(arms))
@@ -150,11 +147,7 @@ def write_results(arms: list[ArmInputs], until: Milestone) -> None:
 
 def report(study: Study, arms: list[ArmInputs]) -> Sequence[Block]:
     """Writes the outputs, unless they are those of these very results."""
-    run = arms[0].run
-    parts = [
-        _part(study, run.path / "sizes" / name, size.baseline, [arm for arm in arms if arm.name in size.arms])
-        for name, size in study.sizes.items()
-    ] or [_part(study, run.path, study.baseline, arms)]
+    run, parts = arms[0].run, _parts(study, arms)
     digests = [folder.finished.read()["weights_digest"] for arm in arms for folder in arm.folders]
     inputs, results = (
         _inputs(arms),
@@ -200,12 +193,31 @@ def _inputs(arms: list[ArmInputs]) -> dict[str, str]:
     return prints
 
 
-def _part(study: Study, folder: UPath, baseline: str, arms: list[ArmInputs]) -> _Part:
-    scores, checks = _scores(arms), scheme_coverage.check_schemes(study, arms)
-    if not any(score.arm == baseline for score in scores):
-        return _Part(folder, baseline, arms, scores, None, checks)
-    findings = comparison_report.Findings(tests.compare(scores, baseline), study.language_groups)
-    return _Part(folder, baseline, arms, scores, findings, checks)
+def _parts(study: Study, arms: list[ArmInputs]) -> list[_Part]:
+    """The tests of all a sweep's sizes are corrected together."""
+    path, results = arms[0].run.path, Results(arms)
+    places = [
+        (path / "sizes" / name, size.baseline, [arm for arm in arms if arm.name in size.arms])
+        for name, size in study.sizes.items()
+    ] or [(path, study.baseline, arms)]
+    scores = {baseline: results.scores(own) for _, baseline, own in places}
+    tested = [(own, baseline) for baseline, own in scores.items() if any(s.arm == baseline for s in own)]
+    findings = {
+        each.baseline: comparison_report.Findings(each, study.language_groups)
+        for each in tests.compare_together(tested)
+    }
+    return [
+        _Part(
+            folder,
+            baseline,
+            own,
+            scores[baseline],
+            results.floors(own),
+            findings.get(baseline),
+            scheme_coverage.check_schemes(study, own),
+        )
+        for folder, baseline, own in places
+    ]
 
 
 def _note(study: Study) -> list[Block]:
@@ -295,23 +307,6 @@ def _provenance(arms: list[ArmInputs]) -> Section:
     packages = ", ".join(f"{name} {version}" for name, version in package_versions().items())
     note = Paragraph(f"{packages}. run.json and _shared/defaults.json have every setting.", "note")
     return Section("How it was made", [training_report.arms_table(records), note])
-
-
-def _scores(arms: Sequence[ArmInputs], only: Task | None = None) -> list[Score]:
-    return [
-        score
-        for arm in arms
-        for seed in arm.seeds
-        for task in ([only] if only else arm.tasks)
-        for score in _task_scores(arm, task, seed)
-    ]
-
-
-def _task_scores(arm: ArmInputs, task: Task, seed: int) -> list[Score]:
-    """With the facts that stand beside them: unknown tokens, and test text in the corpus."""
-    scores = with_unknown(saved_scores(arm.folder(seed).task(task.name), arm.name), arm.tokenizer, task)
-    counts = FILES.read(overlap_record(arm, task)).get("examples", {}) if arm.config.pretrain.steps else {}
-    return [replace(score, corpus_overlap=counts.get(score.language)) for score in scores]
 
 
 def _searches(arms: Sequence[ArmInputs]) -> list[tuple[str, str, int, Search]]:

@@ -8,7 +8,9 @@ from xlmindic.config.schema import with_defaults
 from xlmindic.config.study import Arm, Study, build_study
 from xlmindic.config.training import default_warmup
 from xlmindic.core.defaults import Defaults
-from xlmindic.study.milestone import Milestone
+from xlmindic.store.folder import RunFolder
+from xlmindic.study.milestone import Milestone, Reads
+from xlmindic.study.sizing import measure_text
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Request:
     @property
     def milestone(self) -> Milestone:
         return Milestone(self.until)
+
+    def sized_study(self, run: RunFolder) -> Study:
+        """For the command that begins the work. Its jobs then find the size of the text recorded."""
+        if Reads.corpus in self.milestone.reads:
+            measure_text(build_study(self.table, self.source, run.defaults), run, self.overwrite)
+        return self.study(run.defaults)
 
     def study(self, defaults: Defaults) -> Study:
         """Each key has the value that the table gives, or else the run's default, or else today's."""

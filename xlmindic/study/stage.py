@@ -67,6 +67,7 @@ class Stage:
     milestone: ClassVar[Milestone]
     needs: ClassVar[Sequence[str]] = ()  # stages, whose jobs on the same arm and seed come first
     made_from: ClassVar[str | None] = None  # the one of them without whose outputs its own do not count
+    needs_of_all_arms: ClassVar[Sequence[str]] = ()  # stages, where a task's text is cut alike for every arm
     reads: ClassVar[Reads | None] = None  # by default, all that the run reads
     hosts: ClassVar[Literal["leader", "all", "any"]] = "leader"  # that do one of its jobs, on a pod
     # Raise it when the same settings would give other results. A run that has used another is not added to.
@@ -105,6 +106,10 @@ class Stage:
     def most_shards(self, job: Job, arm: ArmInputs) -> int:
         """Into how many jobs it can be split, where devices would otherwise be idle."""
         return 1
+
+    def is_as_before(self, arm: ArmInputs) -> bool:
+        """Whether an earlier `version` would have given this arm the very same."""
+        return False
 
     def check_settings(self, arms: Sequence[ArmInputs], request: Request) -> None:
         """Refusals, before anything is written. No device may be used."""

@@ -1,20 +1,48 @@
-"""An arm's cleaned text and token shards, for the stages that read them."""
+"""An arm's cleaned text, tokenizer and token shards, for the stages that make and read them."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from upath import UPath
 
+from xlmindic.config.choices import chosen_vocabulary
 from xlmindic.core.done import Reader
-from xlmindic.corpus.clean import CleanCorpus
+from xlmindic.corpus.clean import CleanCorpus, clean_corpus, tokenizer_sample
 from xlmindic.corpus.encode import open_shards
 from xlmindic.corpus.shards import TokenCorpus, freed_record
+from xlmindic.store.locks import locked
 from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.tokenizer.base import Tokenizer
 
 
 def cleaned_text(arm: ArmInputs) -> CleanCorpus:
     return CleanCorpus.open(arm.corpus_folder, arm.text.origin if arm.text else None)
+
+
+def make_corpus(arm: ArmInputs) -> None:
+    folder, origin = arm.corpus_folder, arm.text and arm.text.origin
+    if origin and not CleanCorpus.record(folder).is_done():
+        with locked(arm.run.lock(folder.name), "the corpus", wait=True):
+            clean_corpus(origin.config, list(arm.sources), origin.data, folder, found=arm.sources)
+
+
+def make_tokenizer(arm: ArmInputs) -> None:
+    """Trains it, or copies a starting model's, unless it is there."""
+    from xlmindic.tokenizer.train import train_tokenizer
+
+    folder, settings = arm.tokenizer_folder, arm.config.tokenizer
+    if Tokenizer.record(folder).is_whole():
+        return
+    make_corpus(arm)
+    with locked(arm.run.lock(folder.name), "the tokenizer", wait=True):
+        if Tokenizer.record(folder).is_whole():  # by the job that was waited for
+            return
+        if arm.start:
+            arm.start.tokenizer.save(folder)
+            return
+        sample = tokenizer_sample(cleaned_text(arm), settings)
+        is_chosen = settings.vocab_size == chosen_vocabulary(arm.run.defaults)
+        train_tokenizer(sample, arm.pipeline, settings, folder, arm.transliterated_view, is_chosen)
 
 
 def shared_folders(arm: ArmInputs) -> dict[str, str]:

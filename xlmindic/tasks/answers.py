@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import regex
 
+from xlmindic.stats.examples import Counts
 from xlmindic.tasks.task import Labels
 
 _PUNCTUATION = regex.compile(rf"[\p{{P}}{regex.escape(string.punctuation)}]")
@@ -19,25 +20,27 @@ _ARTICLES = {
 _CHINESE = re.compile("([\u4e00-\u9fa5])")
 
 
-def answer_f1(true: Labels, predicted: Labels, language: str = "") -> float:
+def answer_f1(true: Labels, predicted: Labels, language: str = "") -> Counts:
     def overlap(wanted: list[str], found: list[str]) -> float:
         shared = (Counter(wanted) & Counter(found)).total()
         return 2 * shared / (len(wanted) + len(found)) if wanted or found else 1
 
-    return _mean_of_best(overlap, true, predicted, language)
+    return _best(overlap, true, predicted, language)
 
 
-def exact_match(true: Labels, predicted: Labels, language: str = "") -> float:
-    return _mean_of_best(list.__eq__, true, predicted, language)
+def exact_match(true: Labels, predicted: Labels, language: str = "") -> Counts:
+    return _best(list.__eq__, true, predicted, language)
 
 
-def _mean_of_best(measure: Callable, true: Labels, predicted: Labels, language: str) -> float:
-    """A question that has no answer is answered by nothing."""
+def _best(measure: Callable, true: Labels, predicted: Labels, language: str) -> Counts:
+    """Of each question's answers. One that has none is answered by nothing."""
     language = language.partition("_")[0]
-    return sum(
-        max(measure(_words(answer, language), _words(guess, language)) for answer in answers or [""])
-        for answers, (guess,) in zip(true, predicted, strict=True)
-    ) / len(true)
+    return Counts.of(
+        [
+            max(measure(_words(answer, language), _words(guess, language)) for answer in answers or [""])
+            for answers, (guess,) in zip(true, predicted, strict=True)
+        ]
+    )
 
 
 def _words(answer: str, language: str) -> list[str]:

@@ -73,19 +73,31 @@ def _evaluate_shard(model: Pretrained, task: Task, evaluations: Evaluations, arm
         fit.score([seed for seed in fit.missing_seeds() if seed in fit.saved.seeds[number::count]])
 
 
-def recipe_of(encoder: EncoderConfig, task: Task) -> Recipe:
+def _asked_recipe(encoder: EncoderConfig, task: Task) -> Recipe:
     family = training_defaults(family_of(encoder), task.defaults)
     recipe = resolve_recipe(task.config, family["recipe"], task.defaults)
     if issubclass(task.kind, TrainedKind) and task.kind.pools and not task.config.pooling:
-        recipe = dataclasses.replace(recipe, pooling=family["pooling"])
+        return dataclasses.replace(recipe, pooling=family["pooling"])
+    return recipe
+
+
+def recipe_of(encoder: EncoderConfig, task: Task) -> Recipe:
+    recipe = _asked_recipe(encoder, task)
     return dataclasses.replace(recipe, max_length=min(recipe.max_length, encoder.max_length))
+
+
+def as_read(encoder: EncoderConfig, task: Task) -> Task:
+    """With its texts cut alike for every arm. Its settings must be single values."""
+    return task.same_text(task, _asked_recipe(encoder, task).max_length) if task.same_text else task
 
 
 def evaluation_key(model: Pretrained, task: Task) -> dict[str, Any]:
     """All that a seed's scores depend on. A precision of `auto` is left open."""
+    task = as_read(model.config, task)
     key = {name: getattr(task.config, name) for name in ("protocol", "train_languages", "layer")}
     key |= {"model": model.identity, "pretrain_seed": model.pretrain_seed, "kind": task.kind.name}
-    key |= {"data": fingerprint(task.data), "method": task.method, **vars(recipe_of(model.config, task))}
+    key |= {"data": fingerprint(task.data), "method": task.method, "longest": task.longest}
+    key |= vars(recipe_of(model.config, task))
     if task.kind.is_fine_tuned and task.config.precision != "auto":
         key["precision"] = task.config.precision
     return key
@@ -96,6 +108,7 @@ def _auto_precision(task: Task) -> str:
 
 
 def _fits(model: Pretrained, task: Task, evaluations: Evaluations, arm: str) -> list["_FitWork"]:
+    task = as_read(model.config, task)
     key = evaluation_key(model, task)
     if not (saved := evaluations.find(key)):
         if "precision" not in key:
@@ -115,7 +128,7 @@ def _search(model: Pretrained, task: Task, evaluations: Evaluations, arm: str) -
         raise XlmindicError(
             f"task '{task.name}': the loss is not finite with any setting. Lower its learning_rate."
         )
-    return Search(task.config.grid, dev)
+    return Search(task.config.grid, dev, task.has_default_grid)
 
 
 def _on_dev(
@@ -123,7 +136,8 @@ def _on_dev(
 ) -> float | None:
     """The mean over seeds and fits, or None if a seed diverges."""
     scores: list[float] = []
-    for fit in _fits(model, task.with_settings(**settings), evaluations, f"{arm} ({described(settings)})"):
+    tried = task.with_settings(**settings, seeds=1 if task.has_default_grid else task.config.seeds)
+    for fit in _fits(model, tried, evaluations, f"{arm} ({described(settings)})"):
         if (own := fit.dev_scores()) is None:
             return None
         scores += own
@@ -196,7 +210,7 @@ class _FitWork:
         if not seeds:
             return
         if not task.kind.is_fine_tuned:
-            length = self.saved.recipe.max_length
+            length = task.longest or self.saved.recipe.max_length
             scores, rows = task.kind.score_pretrained(self.model, task, name, length, self._title)
             self.saved.save(name, None, {"test": {name: scores}, "precision": "float32"}, {name: rows}, {})
             return
@@ -205,7 +219,8 @@ class _FitWork:
         if not (seeds := [seed for seed in seeds if not self._score_stored(tuning, seed, facts)]):
             return
         if cut := sum(tuning.truncated["train"].values()):
-            say(f"{self._title}: {cut:,} training example(s) are cut to {tuning.kind.max_length} tokens.")
+            length = self.saved.recipe.max_length
+            say(f"{self._title}: {cut:,} training example(s) are cut to {length} tokens.")
         done = (task.config.seeds - len(seeds)) * steps
         with (
             track(self._title, task.config.seeds * steps, "steps", done) as advance,

@@ -158,7 +158,7 @@ class FineTuning:
         assert issubclass(task.kind, TrainedKind)
         self.model, self.task = model, task
         labels = task.kind.head_labels(task, fit)
-        self.kind = kind = task.kind(model.tokenizer, recipe.max_length, labels)
+        self.kind = kind = task.kind(model.tokenizer, task.longest or recipe.max_length, labels)
         self.languages = {"train": fit.train, "dev": fit.train, "test": fit.test}
         encoded = {
             (split, code): [example.compact() for example in kind.encode(task.splits[code][split])]
@@ -166,7 +166,10 @@ class FineTuning:
             for code in codes
         }
         self.truncated = {
-            split: {code: sum(example.truncated for example in encoded[split, code]) for code in codes}
+            split: {
+                code: task.truncated(split, code, [e.truncated for e in encoded[split, code]])
+                for code in codes
+            }
             for split, codes in self.languages.items()
         }
         self.vocabulary = Vocabulary([example for each in encoded.values() for example in each], model.config)

@@ -13,21 +13,24 @@ import numpy as np
 from xlmindic.core.checksums import fingerprint
 from xlmindic.core.done import Record
 from xlmindic.core.files import AnyPath, as_path
-from xlmindic.core.progress import say, track
+from xlmindic.core.progress import track
+from xlmindic.stats.examples import Counts
 from xlmindic.stats.floors import FloorScore
 from xlmindic.tasks.kinds import TrainedKind
 from xlmindic.tasks.ngrams import Matrix, Ngrams
 from xlmindic.tasks.task import Example, Fit, Labels, Task, protocol_name
+from xlmindic.tasks.unseen import ScoredSet, Seen
 from xlmindic.text.pipeline import Pipeline
 
-_METHOD_VERSION = 1  # raised whenever the same task would give another floor
+_METHOD_VERSION = 2  # raised whenever the same task would give another floor
 _COSTS, _CLASS_WEIGHTS = (0.1, 1, 10), (None, "balanced")
-# These bound a fit's time and memory, which grow as its characters times its classes.
-_MOST_CHARACTERS, _MOST_WORK = 1_500_000, 20_000_000
-_MOST_DEV_CHARACTERS = 300_000
+# Settings are chosen on samples, as a fit's time grows as its characters times its classes.
+_SEARCH_CHARACTERS, _SEARCH_WORK, _DEV_CHARACTERS = 1_500_000, 20_000_000, 300_000
 _EXAMPLES_AT_ONCE = 2000
+_BETWEEN_LABELS = "\x1f"  # of one example, in a record
 
-Fitted = dict[str, dict[str, dict[str, Any]]]  # the fields of a score, by language and then metric
+# By language: in "scores", each metric's fields of a score; and each example's "labels", or its "accuracy".
+Fitted = dict[str, dict[str, Any]]
 
 
 def ngram_record(task: Task, pipeline: Pipeline, folder: AnyPath) -> Record:
@@ -36,8 +39,13 @@ def ngram_record(task: Task, pipeline: Pipeline, folder: AnyPath) -> Record:
     return Record(as_path(folder) / f"ngrams-{fingerprint(inputs)}.json", "ngram-floor")
 
 
-def ngram_floor(task: Task, pipeline: Pipeline, folder: AnyPath, arm: str) -> list[FloorScore]:
-    """Of the task's text as `pipeline` gives it. It is made once, and kept in `folder`."""
+def ngram_floor(
+    task: Task, pipeline: Pipeline, folder: AnyPath, arm: str, seen: Seen | None = None
+) -> list[FloorScore]:
+    """Of the task's text as `pipeline` gives it. It is made once, and kept in `folder`.
+
+    With `seen`, it is scored as a model is reported.
+    """
 
     def work() -> dict[str, Any]:
         test: Fitted = {}
@@ -49,32 +57,74 @@ def ngram_floor(task: Task, pipeline: Pipeline, folder: AnyPath, arm: str) -> li
 
     config = task.config
     protocol = protocol_name(config.protocol, config.train_languages, task.kind.is_fine_tuned)
-    return [
-        FloorScore(arm, task.name, code, metric, None, None, protocol=protocol, floor="ngrams", **fields)
-        for code, metrics in ngram_record(task, pipeline, folder).once(work)["test"].items()
-        for metric, fields in metrics.items()
-    ]
+    found = []
+    for code, fitted in ngram_record(task, pipeline, folder).once(work)["test"].items():
+        own = [
+            FloorScore(arm, task.name, code, metric, None, None, protocol=protocol, floor="ngrams", **fields)
+            for metric, fields in fitted["scores"].items()
+        ]
+        found += own if seen is None else _rescored(own, fitted, ScoredSet(task, code, seen))
+    return found
+
+
+def _rescored(scores: Sequence[FloorScore], fitted: dict[str, Any], examples: ScoredSet) -> list[FloorScore]:
+    if "labels" in fitted:
+        counts = examples.counts([tuple(labels.split(_BETWEEN_LABELS)) for labels in fitted["labels"]])
+    else:
+        counts = {"accuracy": Counts.of(fitted["accuracy"])}
+    return [examples.rescored(score, counts[score.metric]) for score in scores]
 
 
 def _unsupervised(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
     examples = task.splits[fit.name]["test"]
-    scores = task.kind.score_ngrams(Ngrams(pipeline, _texts(task, examples)), examples)
-    facts = {"examples": len(examples), "truncated": 0, "overlap": 0}
-    return {fit.name: {metric: fields | facts for metric, fields in scores.items()}}
+    right, chance = task.kind.score_ngrams(Ngrams(pipeline, _texts(task, examples)), examples)
+    fields = {"value": Counts.of(right).value(), "chance": chance}
+    fields |= {"examples": len(examples), "truncated": 0, "overlap": 0}
+    return {fit.name: {"scores": {"accuracy": fields}, "accuracy": right}}
 
 
 def _trained(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
-    kind, whole = task.kind, task.examples("train", fit.train)
+    kind, train = task.kind, task.examples("train", fit.train)
     assert issubclass(kind, TrainedKind)
-    train = _sample(task, whole, _MOST_CHARACTERS, bool(kind.has_labels))
-    if len(train) < len(whole):
-        say(f"{task.name}: the n-gram floor learns from {len(train):,} of {len(whole):,} training examples.")
-    ngrams = Ngrams(pipeline, _texts(task, train))
-    rows = kind.floor_rows(ngrams, train)
-    targets = [target for example in train for target in kind.floor_targets(example)]
+    sample = _sample(task, train, _SEARCH_CHARACTERS, bool(kind.has_labels))
+    ngrams, best = _searched(task, fit, _Training(task, sample, pipeline))
+    if len(sample) < len(train):
+        whole = _Training(task, train, pipeline)
+        ngrams, best = whole.ngrams, _Linear(kind, whole.rows, whole.targets, best.settings)
+    recipe = " ".join(f"{key}={value}" for key, value in best.settings.items() if value)
+    recipe += f" train_examples={len(train)}"
+    fitted, allowed = {}, kind.label_sets(task, fit)
+    for code, overlap in task.overlap(fit).items():
+        examples, predicted = task.splits[code]["test"], list[tuple[str, ...]]()
+        for first in range(0, len(examples), _EXAMPLES_AT_ONCE):
+            part = examples[first : first + _EXAMPLES_AT_ONCE]
+            predicted += best.predict(part, kind.floor_rows(ngrams, part), allowed[code])
+        facts, chance = {"examples": len(examples), "truncated": 0, "overlap": overlap}, kind.chance(examples)
+        scores = {
+            metric: {"value": value, "chance": chance[metric], "recipe": recipe, **facts}
+            for metric, value in kind.score(examples, predicted).items()
+        }
+        fitted[code] = {"scores": scores, "labels": list(map(_BETWEEN_LABELS.join, predicted))}
+    return fitted
+
+
+class _Training:
+    """Examples as the floor learns from them."""
+
+    def __init__(self, task: Task, examples: Sequence[Example], pipeline: Pipeline):
+        assert issubclass(task.kind, TrainedKind)
+        self.ngrams = Ngrams(pipeline, _texts(task, examples))
+        self.rows = task.kind.floor_rows(self.ngrams, examples)
+        self.targets = [target for example in examples for target in task.kind.floor_targets(example)]
+
+
+def _searched(task: Task, fit: Fit, training: _Training) -> tuple[Ngrams, "_Linear"]:
+    """The model that is best on dev."""
+    kind = task.kind
+    assert issubclass(kind, TrainedKind)
     allowed, headline = kind.label_sets(task, fit), next(iter(kind.metrics))
-    dev = {c: _sample(task, task.splits[c]["dev"], _MOST_DEV_CHARACTERS // len(fit.train)) for c in fit.train}
-    dev_rows = {code: kind.floor_rows(ngrams, examples) for code, examples in dev.items()}
+    dev = {c: _sample(task, task.splits[c]["dev"], _DEV_CHARACTERS // len(fit.train)) for c in fit.train}
+    dev_rows = {code: kind.floor_rows(training.ngrams, examples) for code, examples in dev.items()}
 
     def on_dev(model: _Linear) -> float:
         predicted = {code: model.predict(dev[code], dev_rows[code], allowed[code]) for code in dev}
@@ -84,27 +134,13 @@ def _trained(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
         """Less and less regularisation, which is ever slower, until dev falls."""
         tried = list[tuple[float, _Linear]]()
         for cost in _COSTS:
-            model = _Linear(kind, rows, targets, {"C": cost, "class_weight": class_weight})
+            model = _Linear(kind, training.rows, training.targets, {"C": cost, "class_weight": class_weight})
             tried.append((on_dev(model), model))
             if tried[-1][0] < max(score for score, _ in tried):
                 break
         return max(tried, key=itemgetter(0))
 
-    _, best = max(map(climb, _CLASS_WEIGHTS), key=itemgetter(0))
-    recipe = " ".join(f"{key}={value}" for key, value in best.settings.items() if value)
-    recipe += f" train_examples={len(train)}"
-    fitted = {}
-    for code, overlap in task.overlap(fit).items():
-        examples, predicted = task.splits[code]["test"], list[tuple[str, ...]]()
-        for first in range(0, len(examples), _EXAMPLES_AT_ONCE):
-            part = examples[first : first + _EXAMPLES_AT_ONCE]
-            predicted += best.predict(part, kind.floor_rows(ngrams, part), allowed[code])
-        facts, chance = {"examples": len(examples), "truncated": 0, "overlap": overlap}, kind.chance(examples)
-        fitted[code] = {
-            metric: {"value": value, "chance": chance[metric], "recipe": recipe, **facts}
-            for metric, value in kind.score(examples, predicted).items()
-        }
-    return fitted
+    return training.ngrams, max(map(climb, _CLASS_WEIGHTS), key=itemgetter(0))[1]
 
 
 class _Linear:
@@ -141,7 +177,7 @@ def _sample(task: Task, examples: list[Example], most: int, by_classes: bool = F
     for index in random.Random(0).sample(range(len(examples)), len(examples)):
         characters += sum(map(len, task.kind.texts(examples[index])))
         classes.update(examples[index].labels if by_classes else ())
-        if chosen and (characters > most or characters * len(classes) > _MOST_WORK):
+        if chosen and (characters > most or characters * len(classes) > _SEARCH_WORK):
             break
         chosen.append(index)
     return [examples[index] for index in sorted(chosen)]

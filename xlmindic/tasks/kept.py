@@ -6,10 +6,11 @@ import safetensors.numpy
 from upath import UPath
 
 from xlmindic.core.errors import Damaged, XlmindicError
-from xlmindic.core.files import AnyPath
+from xlmindic.core.files import AnyPath, as_path
 from xlmindic.models.config import EncoderConfig
 from xlmindic.models.families import stored_config
 from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.stats.scores import Score
 from xlmindic.tasks.presets import Recipe
 from xlmindic.tasks.store import MODEL, Evaluation
 from xlmindic.tokenizer.base import Tokenizer
@@ -26,7 +27,8 @@ class FineTuned:
     recipe: Recipe
     languages: tuple[str, ...]  # that it was fine-tuned on
     seed: int
-    scores: dict[str, dict[str, float]]  # on test, by language and then metric
+    scores: list[Score]  # on the whole test split
+    folder: UPath  # of its task
     pretrained: str  # the `identity` of the model that it started from, whose tokenizer it needs
     tokenizer_folder: UPath | None  # where `keep_tokenizer` saved that
 
@@ -73,7 +75,12 @@ def load_finetuned(folder: AnyPath, language: str | None = None, seed: int | Non
         recipe=saved.recipe,
         languages=tuple(settings["fits"][fit]),
         seed=best,
-        scores={code: {m: s["value"] for m, s in scores.items()} for code, scores in result["test"].items()},
+        scores=[
+            Score("", "", code, metric, None, best, **fields)
+            for code, own in result["test"].items()
+            for metric, fields in own.items()
+        ],
+        folder=as_path(folder),
         pretrained=saved.pretrained,
         tokenizer_folder=tokenizer if Tokenizer.record(tokenizer).exists() else None,
     )

@@ -4,7 +4,8 @@ import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
 
-from xlmindic.config.evaluation import TaskConfig
+from xlmindic.config.evaluation import SEARCHABLE, TaskConfig
+from xlmindic.config.idle_keys import are_refused
 from xlmindic.core.defaults import Defaults
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import as_path, is_folder
@@ -189,6 +190,26 @@ def _check_splits(task: Task) -> None:
     for fit in task.fits if task.kind.is_fine_tuned else ():
         if untrained := [code for code in fit.train or fit.test if "train" not in task.splits[code]]:
             raise XlmindicError(f"task '{task.name}' has no train split in {', '.join(untrained)}. Add one.")
+
+
+def refuse_idle_settings(tasks: Sequence[Task]) -> None:
+    """A value may be meant for all of these tasks, and need have an effect on only one."""
+    for task in tasks:
+        for key in _idle_settings(task):
+            alike = (each for each in tasks if getattr(each.config, key) == getattr(task.config, key))
+            if all(key in _idle_settings(each) for each in alike) and are_refused(task.defaults):
+                raise XlmindicError(
+                    f"task '{task.name}': '{key}' has no effect on {task.kind.name}. Remove it."
+                )
+
+
+def _idle_settings(task: Task) -> list[str]:
+    config, kind = task.config, task.kind
+    keys = [] if kind.is_fine_tuned else [key for key in SEARCHABLE if key != "max_length"]
+    if kind.reads_parallel_text:
+        keys.remove("pooling")
+    idle = [key for key in keys if getattr(config, key) is not None]
+    return idle + ["target_language"] * (not kind.reads_parallel_text and config.target_language != "en")
 
 
 def _remarks(task: Task) -> Iterator[str]:

@@ -39,6 +39,11 @@ class Preset:
     train_languages: tuple[str, ...] = ()  # unless the task names a protocol
     unread: str = ""  # its columns of text that the published method does not read
 
+    @property
+    def is_published(self) -> bool:
+        """Whether its settings were chosen for this task."""
+        return (self.by_epochs, self.by_steps) != (Recipe(), Recipe())
+
 
 def _table5(batch_size: int, rate: float = 2e-5, dropout: float = 0.1, epochs: int = 20) -> Recipe:
     return Recipe(batch_size, rate, classifier_dropout=dropout, epochs=epochs)

@@ -28,6 +28,7 @@ def described(settings: Mapping[str, Any]) -> str:
 class Search:
     grid: Mapping[str, Sequence[Any]]  # each key's values, rising
     dev: Sequence[float | None]  # for each of `settings_of` it, the mean over seeds; None if one diverged
+    is_default: bool = False  # the grid is ours, and spans the rates that suit the model
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -35,7 +36,7 @@ class Search:
         return settings_of(self.grid)[self.dev.index(max(score for score in self.dev if score is not None))]
 
     def warnings(self, arm: str, task: str) -> Iterator[str]:
-        for key, value in self.chosen.items():
+        for key, value in () if self.is_default else self.chosen.items():
             if value and not isinstance(value, str) and value in (self.grid[key][0], self.grid[key][-1]):
                 side = "lowest" if value == self.grid[key][0] else "highest"
                 yield (
@@ -61,4 +62,5 @@ def write_searches(path: AnyPath, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def update_searches(path: AnyPath, rows: Sequence[Mapping[str, Any]], **replaced: Any) -> None:
-    update_rows(path, COLUMNS, rows, replaced)
+    """`replaced` names the model and the task, whose old rows go even if there are no new ones."""
+    update_rows(path, COLUMNS, rows, list(replaced), [replaced] * bool(replaced))

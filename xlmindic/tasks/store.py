@@ -1,6 +1,7 @@
 """An evaluation's folder.
 
 latest.json                 names the settings that finished last, and any search that chose them
+scores.json                 their scores as they are reported, on the unseen examples
 SETTINGS/settings.json      the model, the data, the recipe and the precision, which SETTINGS stands for
 SETTINGS/FIT/seed-N/        result.json, written last; predictions.jsonl; model.safetensors or weights.spare
 SETTINGS/FIT/trial-N.json   a seed's score on dev, in a search
@@ -28,7 +29,7 @@ from xlmindic.tasks.task import protocol_name
 Key = Mapping[str, Any]  # values that a settings.json must hold
 LATEST, _SETTINGS, _PREDICTIONS = "latest.json", "settings.json", "predictions.jsonl"
 MODEL, SPARE = "model.safetensors", "weights.spare"
-_OF_THE_MODEL = ("model", "pretrain_seed", "kind", "method", "precision")  # beside its recipe and its text
+_OF_THE_MODEL = ("model", "pretrain_seed", "kind", "method", "precision", "longest")  # and recipe, and text
 _EVALUATE_AGAIN = "Run the same study or evaluation again, which makes it anew."
 
 
@@ -113,6 +114,18 @@ class Evaluation:
         """The count of its results and trials."""
         trials = (self.trial(fit, seed) for fit in self.settings["fits"] for seed in range(self.seed_count))
         return len(self.finished()) + sum(map(self.reader.is_done, trials))
+
+    def predictions(self, fit: str, seed: int | None) -> dict[str, list[tuple[str, ...]]] | None:
+        """By language, or None if they have been deleted."""
+        if not self.reader.has((record := self.result(fit, seed)).file(_PREDICTIONS)):
+            return None
+        found: dict[str, list[tuple[str, ...]]] = {}
+        for row in map(json.loads, record.read_file(_PREDICTIONS).splitlines()):
+            given = row["prediction"]
+            found.setdefault(row["language"], []).append(
+                tuple(given) if isinstance(given, list) else (given,)
+            )
+        return found
 
     def missing_seeds(self, fit: str, with_models: bool) -> list[int | None]:
         needed = {"model_kept": True} if with_models and self.is_fine_tuned else {}
@@ -226,7 +239,10 @@ class Evaluations:
     def left(self, key_with: Callable[[dict[str, Any]], Key]) -> float:
         """The fraction of the work that is still to do. `key_with` takes the settings that a search chose."""
         search = Search(**self._latest["search"]) if "search" in self._latest else None
-        if (search.grid if search else {}) != as_json(self._config.grid):
+        grid, asked = search.grid if search else {}, as_json(self._config.grid)
+        if search and search.is_default and self._config.leaves_rates_open:  # as `status` knows no model
+            grid = {key: values for key, values in grid.items() if not key.endswith("learning_rate")}
+        if grid != asked:
             return 1
         if not (saved := self.find(key_with(search.chosen if search else {}))):
             return 1

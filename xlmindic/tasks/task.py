@@ -1,7 +1,7 @@
 """A task that has been read and checked."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -44,6 +44,12 @@ class Task:
     notes: tuple[str, ...] = ()  # rows left out, and whatever else a reader of the scores should know
     defaults: Defaults = field(default_factory=Defaults, compare=False)  # of its run, or else today's
     method: int = METHOD_VERSION
+    has_default_grid: bool = False  # the user asked for no search, so it is a small one, with one seed
+    same_text: "Callable[[Task, int], Task] | None" = field(default=None, compare=False)  # at a max_length
+    longest: int | None = None  # tokens that the model may take, once `same_text` has applied max_length
+    cut: Mapping[tuple[str, str], Sequence[bool]] = field(
+        default_factory=dict
+    )  # by it, by split and language
 
     def languages(self, split: str = "test") -> tuple[str, ...]:
         return tuple(language for language, splits in self.splits.items() if split in splits)
@@ -63,7 +69,14 @@ class Task:
             return [Fit(language, (language,), (language,)) for language in self.languages()]
         return [Fit("all", self.config.train_languages or self.languages("train"), self.languages())]
 
+    def truncated(self, split: str, language: str, are_cut: Sequence[bool]) -> int:
+        """The count of examples that lost text: to `same_text`, or to the model's own limit."""
+        return sum(map(max, are_cut, self.cut.get((split, language), are_cut)))
+
     def overlap(self, fit: Fit) -> dict[str, int]:
+        return {code: len(rows) for code, rows in self.seen(fit).items()}
+
+    def seen(self, fit: Fit) -> dict[str, set[int]]:
         """For each language, the test examples whose text the model also met in train or dev."""
 
         def comparable(example: Example) -> str:
@@ -73,12 +86,20 @@ class Task:
 
         met = self.examples("train", fit.train) + self.examples("dev", fit.train)
         texts = set(map(comparable, met))
-        return {code: sum(comparable(e) in texts for e in self.splits[code]["test"]) for code in fit.test}
+        tests = {code: self.splits[code]["test"] if texts else () for code in fit.test}
+        return {
+            code: {at for at, e in enumerate(own) if comparable(e) in texts} for code, own in tests.items()
+        }
 
     @functools.cached_property
     def data(self) -> dict[str, str]:
         """A fingerprint of each language's examples."""
         return {language: fingerprint(splits) for language, splits in self.splits.items()}
+
+    @functools.cached_property
+    def tested_on(self) -> dict[str, str]:
+        """A fingerprint of each language's test set."""
+        return {code: fingerprint(self.splits[code]["test"]) for code in self.languages()}
 
     @functools.cached_property
     def trained_on(self) -> dict[str, str]:
@@ -89,7 +110,11 @@ class Task:
         }
 
     def with_settings(self, **settings: Any) -> "Task":
-        changed = replace(self, config=replace(self.config, **settings))
+        return self.with_fields(config=replace(self.config, **settings))
+
+    def with_fields(self, **fields: Any) -> "Task":
+        """For those that change no example."""
+        changed = replace(self, **fields)
         vars(changed).update(data=self.data, trained_on=self.trained_on)  # they are slow to compute again
         return changed
 

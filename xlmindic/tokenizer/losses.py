@@ -104,8 +104,7 @@ def unknown_warnings(tokenizer: Tokenizer, name: str, texts: Texts, source: str 
         warnings.append(
             f"The tokenizer of {name} knows some letters of {source} only after NFC. "
             f"Normalising takes the share of unknown tokens from {_listed(mended, after)}. Use --scheme "
-            'normalise, or scheme = "normalise" in its arm: any other scheme normalises too, and would get '
-            "the credit."
+            "normalise: any other scheme normalises too, and would get the credit."
         )
     return warnings
 

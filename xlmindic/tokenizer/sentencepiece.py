@@ -1,12 +1,10 @@
 """Our own tokenizer: the text pipeline, then a SentencePiece Unigram model."""
 
-import contextlib
 import functools
-import gc
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,7 @@ from sentencepiece import sentencepiece_model_pb2
 
 from xlmindic.core.errors import Damaged
 from xlmindic.core.files import AnyPath, is_file
-from xlmindic.core.machine import usable_cores
+from xlmindic.core.machine import collector_paused, usable_cores
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.base import SpecialIds, Tokenizer
 
@@ -87,7 +85,7 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _encode_each(self, words: list[str]) -> pyarrow.Array:
         threads = usable_cores() if len(words) > _THREADS_ABOVE_WORDS else 1
-        with _collector_paused():
+        with collector_paused():  # or a list for each word would double the time
             encoded = self._processor.encode(words, num_threads=threads) if words else []
             bounds = np.fromiter(itertools.chain([0], map(len, encoded)), np.int64).cumsum()
             ids = np.fromiter(itertools.chain.from_iterable(encoded), np.int32, bounds[-1])
@@ -123,15 +121,3 @@ class SentencePieceTokenizer(Tokenizer):
 
     def word_starts(self) -> np.ndarray:
         return np.array([piece.startswith(WORD_START) for piece in self.pieces])
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A list for each word would set off garbage collections that take as long as the encoding."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -1,6 +1,7 @@
 """Train a Unigram tokenizer: we find the candidate pieces, and SentencePiece prunes them."""
 
 import collections
+import dataclasses
 import io
 import re
 import tempfile
@@ -29,6 +30,10 @@ _CODE_POINT_BITS = 21
 # SentencePiece skips an input of over 4,192 bytes, so an endless word goes in by stretches.
 _WORD = re.compile(f"[^ \0{WORD_START}]{{1,1000}}")
 _CANDIDATES_PER_PIECE, _MIN_CANDIDATES = 10, 100_000
+_TOO_MANY, _TOO_FEW = (
+    re.compile(r"too high.*<= (\d+)"),
+    re.compile(r"smaller than required_chars\. \d+ vs (\d+)"),
+)
 _SETTINGS: dict[str, Any] = {
     "model_type": "unigram",
     "normalization_rule_name": "identity",
@@ -50,31 +55,39 @@ _SETTINGS: dict[str, Any] = {
 
 
 def train_tokenizer(
-    lines: Iterable[str],
+    lines: Iterable[tuple[str, int]],
     pipeline: Pipeline,
     config: TokenizerConfig,
     folder: AnyPath,
     transliterated_view: Pipeline | None = None,
+    may_resize: bool = False,
 ) -> SentencePieceTokenizer:
-    """`lines` are as people write them. The same lines give the same tokenizer.
+    """`lines` are as people write them, each with how often it counts. The same give the same tokenizer.
 
     With `transliterated_view`, every line is learnt from in both forms. `pipeline` is the one kept.
+    With `may_resize`, a size that the text cannot have gives way to the nearest that it can.
     """
     with progress.track("Training the tokenizer", None, "lines") as advance:
         words: collections.Counter[str] = collections.Counter()
-        for line in lines:
+        repeats: collections.Counter[str] = collections.Counter()
+        for line, times in lines:
             for form in filter(None, (pipeline, transliterated_view)):
-                words.update(_WORD.findall(prepare(line, form)))
+                words.update(found := _WORD.findall(prepare(line, form)))
+                repeats.update(found * (times - 1))
             advance()
         if not words:
             raise XlmindicError("the tokenizer's sample is empty. Raise tokenizer.sample_characters.")
-        tokenizer = SentencePieceTokenizer(_train(words, config), pipeline)
+        # A line that counts twice would make every one of its words a candidate, and crowd out their parts.
+        candidates = find_candidates(words, max(_CANDIDATES_PER_PIECE * config.vocab_size, _MIN_CANDIDATES))
+        model = _train(words + repeats, candidates, config, may_resize)
+    tokenizer = SentencePieceTokenizer(model, pipeline)
     tokenizer.save(folder)
     return tokenizer
 
 
-def _train(words: Mapping[str, int], config: TokenizerConfig) -> bytes:
-    candidates = find_candidates(words, max(_CANDIDATES_PER_PIECE * config.vocab_size, _MIN_CANDIDATES))
+def _train(
+    words: Mapping[str, int], candidates: list[tuple[str, int]], config: TokenizerConfig, may_resize: bool
+) -> bytes:
     model = io.BytesIO()
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as seeds:
         seeds.writelines(f"{piece}\t{count}\n" for piece, count in candidates)
@@ -89,6 +102,11 @@ def _train(words: Mapping[str, int], config: TokenizerConfig) -> bytes:
                 **_SETTINGS,
             )
         except RuntimeError as error:
+            if may_resize and (size := _possible_size(str(error))):
+                progress.say(f"This text cannot have {config.vocab_size:,} pieces, so it gets {size:,}.")
+                return _train(
+                    words, candidates, dataclasses.replace(config, vocab_size=size), size > config.vocab_size
+                )
             raise XlmindicError(_explain(str(error), config.vocab_size)) from None
     return _reproducible(model.getvalue())
 
@@ -104,13 +122,20 @@ def _reproducible(model: bytes) -> bytes:
     return parsed.SerializeToString()
 
 
+def _possible_size(message: str) -> int | None:
+    """A text of many characters, such as Chinese, gets as many pieces again."""
+    if most := _TOO_MANY.search(message):
+        return int(most[1])
+    return 2 * int(least[1]) if (least := _TOO_FEW.search(message)) else None
+
+
 def _explain(message: str, vocab_size: int) -> str:
-    if most := re.search(r"too high.*<= (\d+)", message):
+    if most := _TOO_MANY.search(message):
         return (
             f"tokenizer.vocab_size is {vocab_size:,}, but the text supports at most {int(most[1]):,} pieces. "
             "Lower it, or give the tokenizer more text."
         )
-    if least := re.search(r"smaller than required_chars\. \d+ vs (\d+)", message):
+    if least := _TOO_FEW.search(message):
         return (
             f"tokenizer.vocab_size is {vocab_size:,}, but the text's characters alone need {int(least[1]):,} "
             "pieces. Raise it, or lower tokenizer.character_coverage."

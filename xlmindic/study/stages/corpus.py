@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from xlmindic.core.done import Reader, Record
 from xlmindic.corpus import slices
-from xlmindic.corpus.clean import CleanCorpus, clean_corpus
-from xlmindic.store.locks import locked
+from xlmindic.corpus.clean import CleanCorpus
+from xlmindic.study import text
 from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Key, Slots, Stage, Work
@@ -42,11 +42,7 @@ class Corpus(Stage):
     def run(self, work: Work) -> None:
         from xlmindic.study.scheme_coverage import check_schemes, tell_conversions
 
-        arm = work.arms[0]
-        folder, origin = arm.corpus_folder, arm.text and arm.text.origin
-        if origin and not CleanCorpus.record(folder).is_done():
-            with locked(arm.run.lock(folder.name), "the corpus", wait=True):
-                clean_corpus(origin.config, list(arm.sources), origin.data, folder, found=arm.sources)
+        text.make_corpus(work.arms[0])
         for arm in work.arms:
             if not _sources(arm).is_done(sources=arm.sources):
                 _sources(arm).write(sources=arm.sources)

@@ -21,7 +21,7 @@ class Evaluate(Stage):
         "pretrain",
         Reads.corpus | Reads.tasks,
     )
-    hosts, version = "any", METHOD_VERSION
+    needs_of_all_arms, hosts, version = ("tokenizer",), "any", METHOD_VERSION
     files: ClassVar = {r"[^/]+/\d+/tasks/.*": ("scores and kept task models", "they are the results")}
 
     def jobs_of(self, arm: ArmPlan) -> Iterable[Job]:
@@ -36,7 +36,10 @@ class Evaluate(Stage):
         from xlmindic.tasks.evaluate import evaluation_key
 
         model, task = arm.model(job.seed), arm.task(job.task)
-        return {"with": lambda chosen: evaluation_key(model, task.with_settings(**chosen))}
+        return {
+            "config": task.config,
+            "with": lambda chosen: evaluation_key(model, task.with_settings(**chosen)),
+        }
 
     def left(self, job: Job, arm: ArmPlan, key: Key, reader: Reader) -> float:
         folder, config = arm.task_folder(job.seed, str(job.task)), arm.config.tasks[str(job.task)]
@@ -45,7 +48,7 @@ class Evaluate(Stage):
             longest = reader.read(arm.folder(job.seed).finished)["config"]["max_length"]
             return _stated(dataclasses.replace(config, **chosen), longest)
 
-        return Evaluations(folder, config, reader).left(key.get("with", asked))
+        return Evaluations(folder, key.get("config", config), reader).left(key.get("with", asked))
 
     def most_shards(self, job: Job, arm: ArmInputs) -> int:
         from xlmindic.tasks.evaluate import most_shards

@@ -1,10 +1,16 @@
 """The floor that an arm's text gives to a classifier of n-grams."""
 
+from typing import TYPE_CHECKING
+
 from xlmindic.stats.floors import FloorScore
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.floors import Floor
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.stage import Job, Key
+from xlmindic.tasks.task import Task
+
+if TYPE_CHECKING:
+    from xlmindic.tasks.unseen import Seen
 
 
 class Ngrams(Floor):
@@ -22,3 +28,8 @@ class Ngrams(Floor):
         from xlmindic.tasks.floors import ngram_floor
 
         return ngram_floor(arm.task(task), arm.reading, arm.run.path / "_shared", arm.name)
+
+    def reported(self, arm: ArmInputs, task: Task, seen: "Seen") -> list[FloorScore]:
+        from xlmindic.tasks.floors import ngram_floor
+
+        return ngram_floor(task, arm.reading, arm.run.path / "_shared", arm.name, seen)

@@ -1,7 +1,9 @@
-"""Count the test texts that are in the pretraining corpus."""
+"""Find the test texts that are in the pretraining corpus."""
 
 import itertools
 from collections.abc import Iterable
+
+import numpy as np
 
 from xlmindic.core import progress
 from xlmindic.core.done import Reader, Record
@@ -12,6 +14,8 @@ from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone
 from xlmindic.study.stage import Job, Key, Stage, Work
 from xlmindic.tasks.task import Task
+
+_LONG_ENOUGH = 40  # characters. A shorter text, such as a name, may stand in any corpus by chance
 
 
 class Overlap(Stage):
@@ -42,7 +46,9 @@ class Overlap(Stage):
 
 
 def overlap_record(arm: ArmInputs, task: Task) -> Record:
-    folder = arm.run.shared("overlap", [arm.corpus_folder.name, task.kind.name, task.data])
+    """Only where they are left out of the score must it say which examples they are."""
+    rows = ["rows"] * (task.config.test_examples == "unseen")
+    folder = arm.run.shared("overlap", [arm.corpus_folder.name, task.kind.name, task.data, *rows])
     return Record(folder.with_suffix(".json"), "corpus-overlap")
 
 
@@ -55,7 +61,9 @@ def _count(corpus: CleanCorpus, tasks: dict[Record, Task]) -> None:
             passages.setdefault(code, []).extend(task.kind.texts(e)[0] for e in task.splits[code]["test"])
     found = {code: iter(each) for code, each in found_in_corpus(corpus, passages).items()}
     for record, task in tasks.items():
-        sizes = {code: len(task.splits[code]["test"]) for code in task.languages()}
-        record.write(
-            examples={code: sum(itertools.islice(found[code], size)) for code, size in sizes.items()}
-        )
+        counts, rows = {}, {}
+        for code in task.languages():
+            texts = [task.kind.texts(example)[0] for example in task.splits[code]["test"]]
+            hits = np.flatnonzero(list(itertools.islice(found[code], len(texts)))).tolist()
+            counts[code], rows[code] = len(hits), [at for at in hits if len(texts[at]) >= _LONG_ENOUGH]
+        record.write(examples=counts, rows=rows)

@@ -32,6 +32,7 @@ class Shards(Stage):
         return not (reader.is_done(listed, **key) and text.has_shards(arm, reader.read(listed), reader))
 
     def run(self, work: Work) -> None:
+        from xlmindic.study.pretraining import tell_passes
         from xlmindic.study.scheme_coverage import check_schemes, tell_conversions
         from xlmindic.study.tokenizer_warnings import arm_warnings
 
@@ -45,3 +46,5 @@ class Shards(Stage):
             arm.run.arm(arm.name).write(**folders)
             for warning in arm_warnings(arm):
                 progress.warn(warning)
+            if arm.config.pretrain.steps and arm.will_train:
+                tell_passes(arm)

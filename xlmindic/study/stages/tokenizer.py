@@ -3,8 +3,7 @@
 from typing import ClassVar
 
 from xlmindic.core.done import Reader
-from xlmindic.corpus.clean import tokenizer_sample
-from xlmindic.store.locks import locked
+from xlmindic.corpus.clean import CleanCorpus, sampling_rates
 from xlmindic.study import text
 from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.milestone import Milestone, Reads
@@ -13,7 +12,7 @@ from xlmindic.tokenizer.base import Tokenizer
 
 
 class TrainTokenizer(Stage):
-    milestone, needs, reads, version = Milestone.tokenizer, ("corpus",), Reads.corpus, 1
+    milestone, needs, reads, version = Milestone.tokenizer, ("corpus",), Reads.corpus, 2
     files: ClassVar = {r"_shared/tokenizer-.*": ("tokenizers", "the models were trained with them")}
 
     def shared_by(self, job: Job, arm: ArmInputs) -> object:
@@ -26,18 +25,12 @@ class TrainTokenizer(Stage):
         folder = (key or reader.read(arm.run.arm(arm.name))).get("tokenizer")
         return not (folder and reader.is_whole(Tokenizer.record(arm.run.path / folder)))
 
-    def run(self, work: Work) -> None:
-        from xlmindic.tokenizer.train import train_tokenizer
+    def is_as_before(self, arm: ArmInputs) -> bool:
+        """Version 1 took a line that counts twice for two lines, when it looked for repeated words."""
+        if arm.start or arm.config.tokenizer.temperature == 1:
+            return True
+        is_cleaned = CleanCorpus.record(arm.corpus_folder).is_done()
+        return is_cleaned and max(sampling_rates(text.cleaned_text(arm), arm.config.tokenizer).values()) <= 1
 
-        arm = work.arms[0]
-        folder, settings = arm.tokenizer_folder, arm.config.tokenizer
-        if Tokenizer.record(folder).is_whole():
-            return
-        with locked(arm.run.lock(folder.name), "the tokenizer", wait=True):
-            if Tokenizer.record(folder).is_whole():  # by the job that was waited for
-                return
-            if arm.start:
-                arm.start.tokenizer.save(folder)
-            else:
-                sample = tokenizer_sample(text.cleaned_text(arm), settings)
-                train_tokenizer(sample, arm.pipeline, settings, folder, arm.transliterated_view)
+    def run(self, work: Work) -> None:
+        text.make_tokenizer(work.arms[0])

@@ -14,8 +14,10 @@ import numpy as np
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.models.packing import Encoded, PackedBatch, Text
 from xlmindic.models.pretrained import Pretrained
+from xlmindic.stats.examples import Counts
 from xlmindic.tasks.columns import LABEL, TEXT, Column
 from xlmindic.tasks.ngrams import Matrix, Ngrams
+from xlmindic.tasks.room import Room
 from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example, Fit, Labels, Task
 from xlmindic.tokenizer.base import Tokenizer
@@ -23,7 +25,7 @@ from xlmindic.tokenizer.base import Tokenizer
 MAX_LABELS = 10_000
 _NEVER = -1e30
 
-Metric = Callable[[Labels, Labels], float]  # of the true labels and the predicted ones
+Metric = Callable[[Labels, Labels], Counts]  # of the true labels and the predicted ones
 # Each metric's fields of a `Score`, and each test example's row of predictions.jsonl.
 Scored = tuple[dict[str, dict[str, Any]], list[dict[str, Any]]]
 
@@ -35,6 +37,7 @@ class TaskKind:
     transformers_class: ClassVar[str]  # what follows `For` in its name
     pipeline: ClassVar[str | None] = None
     reads_two_texts: ClassVar = False
+    reads_in_windows: ClassVar = False  # and so all of a text, however long
     is_fine_tuned: ClassVar = False
     reads_parallel_text: ClassVar = False  # whether sentences with their translations can stand for its files
     precedence: ClassVar[int]  # the highest that recognises a file takes it, or else the lowest of all
@@ -71,6 +74,11 @@ class TaskKind:
         return [example.text, *example.parts[: cls.reads_two_texts]]
 
     @classmethod
+    def shortened(cls, example: Example, room: Room) -> Example:
+        """With only so much of its text that every arm can read it all."""
+        return example
+
+    @classmethod
     def checked(cls, task: Task) -> Task:
         """The task as it will be scored. One whose scores would be meaningless is refused."""
         return task
@@ -84,13 +92,13 @@ class TaskKind:
         raise NotImplementedError
 
     @staticmethod
-    def score_ngrams(ngrams: Ngrams, examples: Sequence[Example]) -> dict[str, dict[str, float]]:
-        """Each metric's `value` and `chance` at the n-gram floor."""
+    def score_ngrams(ngrams: Ngrams, examples: Sequence[Example]) -> tuple[list[float], float]:
+        """Each example's accuracy at the n-gram floor, and that of chance."""
         raise NotImplementedError
 
 
-def accuracy(true: Labels, predicted: Labels) -> float:
-    return sum(a == b for a, b in zip(true, predicted, strict=True)) / len(true)
+def accuracy(true: Labels, predicted: Labels) -> Counts:
+    return Counts.of([a == b for a, b in zip(true, predicted, strict=True)])
 
 
 class TrainedKind(TaskKind):
@@ -170,9 +178,13 @@ class TrainedKind(TaskKind):
         return cls.shown(example.labels)
 
     @classmethod
-    def score(cls, examples: Sequence[Example], predicted: Labels) -> dict[str, float]:
+    def counts(cls, examples: Sequence[Example], predicted: Labels) -> dict[str, Counts]:
         true = [example.labels for example in examples]
         return {name: metric(true, predicted) for name, metric in cls.metrics.items()}
+
+    @classmethod
+    def score(cls, examples: Sequence[Example], predicted: Labels) -> dict[str, float]:
+        return {name: counts.value() for name, counts in cls.counts(examples, predicted).items()}
 
     @classmethod
     def chance(cls, examples: Sequence[Example]) -> dict[str, float]:

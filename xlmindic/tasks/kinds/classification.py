@@ -13,6 +13,7 @@ from xlmindic.tasks.columns import LABEL, TEXT, class_name, holds_ids, plain_nam
 from xlmindic.tasks.kinds import TrainedKind
 from xlmindic.tasks.kinds.tagging import Tagging, are_tags
 from xlmindic.tasks.presets import PRESETS, preset_of
+from xlmindic.tasks.room import Room
 from xlmindic.tasks.table import Examples, Fault, Fields, TaskTable
 from xlmindic.tasks.task import Example, Fit, Task
 
@@ -68,6 +69,11 @@ class Classification(TrainedKind):
     @classmethod
     def checked(cls, task: Task) -> Task:
         return super().checked(_settle_class_numbers(task))
+
+    @classmethod
+    def shortened(cls, example: Example, room: Room) -> Example:
+        text, *second = room.cut(cls.texts(example))
+        return example._replace(text=text, parts=tuple(second))
 
     @classmethod
     def label_sets(cls, task: Task, fit: Fit) -> dict[str, list[str]]:

@@ -23,6 +23,7 @@ from xlmindic.tasks.columns import TEXT, Column
 from xlmindic.tasks.kinds import Scored, TaskKind
 from xlmindic.tasks.kinds.multiple_choice import MultipleChoice, blind_guess, check_numbering, option_vectors
 from xlmindic.tasks.ngrams import Ngrams, cosines
+from xlmindic.tasks.room import Room, words_of
 from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example, Task
 from xlmindic.tokenizer.base import Tokenizer
@@ -63,12 +64,25 @@ class Cloze(TaskKind):
     def texts(example: Example) -> list[str]:
         return [example.text.replace(BLANK, example.labels[0], 1).replace(BLANK, ""), *example.parts]
 
+    @classmethod
+    def shortened(cls, example: Example, room: Room) -> Example:
+        """The words farthest from the blank go first."""
+        start, _, end = example.text.partition(BLANK)
+        before, after = words_of(start), words_of(end)
+        longest = np.max(list(map(room.tokens, example.parts)), 0)
+        if (most := room.words_that_fit([before[::-1], after], False, longest)) >= max(
+            len(before), len(after)
+        ):
+            return example
+        space = start[len(start.rstrip()) :]
+        return example._replace(text="".join([*before[-most:], space, BLANK, *after[:most]]).lstrip())
+
     @staticmethod
     def score_pretrained(model: Pretrained, task: Task, language: str, max_length: int, title: str) -> Scored:
         examples = task.splits[language]["test"]
         pairs = list(zip(examples, answer_cloze(model, examples, max_length, title), strict=True))
         facts = {"chance": blind_guess(examples), "examples": len(examples), "overlap": 0}
-        facts["truncated"] = sum(answer.truncated for _, answer in pairs)
+        facts["truncated"] = task.truncated("test", language, [answer.truncated for _, answer in pairs])
         scores, questions = {}, fingerprint(examples)
         for metric in ("accuracy", "accuracy_normalised"):
             right = [e.parts[answer.choice(metric)] == e.labels[0] for e, answer in pairs]
@@ -80,7 +94,7 @@ class Cloze(TaskKind):
         ]
 
     @staticmethod
-    def score_ngrams(ngrams: Ngrams, examples: Sequence[Example]) -> dict[str, dict[str, float]]:
+    def score_ngrams(ngrams: Ngrams, examples: Sequence[Example]) -> tuple[list[float], float]:
         """The option that is most like the text round the blank. Those that tie share the question."""
         contexts = [example._replace(text=example.text.replace(BLANK, " ")) for example in examples]
         ends = np.cumsum([len(example.parts) for example in examples])[:-1]
@@ -89,7 +103,7 @@ class Cloze(TaskKind):
             e._replace(parts=tuple(itertools.compress(e.parts, own == own.max())))
             for e, own in zip(examples, likeness, strict=True)
         ]
-        return {"accuracy": {"value": blind_guess(best), "chance": blind_guess(examples)}}
+        return [blind_guess([each]) for each in best], blind_guess(examples)
 
 
 class Answer(NamedTuple):

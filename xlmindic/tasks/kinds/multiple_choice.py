@@ -13,6 +13,7 @@ from xlmindic.models.packing import NO_TARGET, Encoded, PackedBatch, Text
 from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, cell, class_name, plain_name
 from xlmindic.tasks.kinds import TrainedKind, cross_entropy
 from xlmindic.tasks.ngrams import Matrix, Ngrams, cosines, side_by_side
+from xlmindic.tasks.room import Room
 from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example
 
@@ -70,6 +71,12 @@ class MultipleChoice(TrainedKind):
     @staticmethod
     def texts(example: Example) -> list[str]:
         return [example.text, *example.parts]
+
+    @classmethod
+    def shortened(cls, example: Example, room: Room) -> Example:
+        """The options stay whole. So does the text, where a long one would leave little of it."""
+        [text] = room.cut([example.text], longest := np.max(list(map(room.tokens, example.parts)), 0))
+        return example._replace(text=text) if 2 * room.tokens(text).max() >= longest.max() else example
 
     @staticmethod
     def unlabelled(given: Any) -> Example:

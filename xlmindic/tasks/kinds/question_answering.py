@@ -18,6 +18,7 @@ from scipy import ndimage
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.progress import warn
 from xlmindic.models.packing import NO_TARGET, Encoded, PackedBatch, Text
+from xlmindic.stats.examples import Counts
 from xlmindic.tasks.answers import answer_f1, exact_match
 from xlmindic.tasks.columns import Column, cell
 from xlmindic.tasks.kinds import TrainedKind
@@ -45,7 +46,7 @@ _SENTENCE_END = re.compile(r"[.!?।॥۔。]\s")
 
 class QuestionAnswering(TrainedKind):
     transformers_class = "QuestionAnswering"  # for which transformers 5 has no pipeline
-    reads_two_texts = True
+    reads_two_texts, reads_in_windows = True, True
     precedence = 40
     columns = (_CONTEXT, _QUESTION, _ANSWERS)
     has_labels, pools = False, False
@@ -221,7 +222,7 @@ class QuestionAnswering(TrainedKind):
         return list(example.labels)
 
     @classmethod
-    def score(cls, examples: Sequence[Example], predicted: Labels) -> dict[str, float]:
+    def counts(cls, examples: Sequence[Example], predicted: Labels) -> dict[str, Counts]:
         true, language = [example.labels for example in examples], examples[0].parts[2]
         return {name: metric(true, predicted, language) for name, metric in cls.metrics.items()}
 

@@ -14,6 +14,7 @@ from xlmindic.stats.scores import pack_outcomes
 from xlmindic.tasks.columns import LABEL, Column, cell
 from xlmindic.tasks.kinds import Scored, TaskKind
 from xlmindic.tasks.ngrams import Ngrams
+from xlmindic.tasks.room import Room
 from xlmindic.tasks.table import Fields, TaskTable
 from xlmindic.tasks.task import Example, Task
 
@@ -42,6 +43,11 @@ class Retrieval(TaskKind):
         return [example.text, *example.labels]
 
     @classmethod
+    def shortened(cls, example: Example, room: Room) -> Example:
+        [text], [translation] = room.cut([example.text]), room.cut(example.labels)
+        return Example(text, (translation,))
+
+    @classmethod
     def checked(cls, task: Task) -> Task:
         for code in task.languages():
             examples = task.splits[code]["test"]
@@ -68,15 +74,17 @@ class Retrieval(TaskKind):
         found = _nearest(vectors[: len(examples)], vectors[len(examples) :], candidates)
         cut = {text for text, ids in zip(texts, pieces, strict=True) if len(ids) > room}
         facts = {"examples": len(examples), "overlap": 0}
-        facts["truncated"] = sum(not cut.isdisjoint(Retrieval.texts(example)) for example in examples)
+        are_cut = [not cut.isdisjoint(Retrieval.texts(example)) for example in examples]
+        facts["truncated"] = task.truncated("test", language, are_cut)
         rows = [{"label": e.labels[0], "prediction": text} for e, text in zip(examples, found, strict=True)]
         return {"accuracy": _accuracy(examples, found) | facts}, rows
 
     @staticmethod
-    def score_ngrams(ngrams: Ngrams, examples: Sequence[Example]) -> dict[str, dict[str, float]]:
+    def score_ngrams(ngrams: Ngrams, examples: Sequence[Example]) -> tuple[list[float], float]:
         candidates = _candidates(examples)
         queries = ngrams.vectors([example.text for example in examples])
-        return {"accuracy": _accuracy(examples, _nearest(queries, ngrams.vectors(candidates), candidates))}
+        found = zip(examples, _nearest(queries, ngrams.vectors(candidates), candidates), strict=True)
+        return [float(example.labels[0] == text) for example, text in found], 1 / len(candidates)
 
 
 def _candidates(examples: Sequence[Example]) -> list[str]:

@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+from scipy import sparse
+
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.packing import NO_TARGET, Encoded, Text
+from xlmindic.stats.examples import Counts
 from xlmindic.tasks.columns import LABEL, TEXT, Column, cell, plain_name
 from xlmindic.tasks.conll import WORDS, Word, WordRows, conllu_sentences, is_conllu
-from xlmindic.tasks.kinds import TrainedKind, accuracy
+from xlmindic.tasks.kinds import TrainedKind
 from xlmindic.tasks.ngrams import Matrix, Ngrams, side_by_side
 from xlmindic.tasks.table import Examples, Fault, Fields, TaskTable
 from xlmindic.tasks.task import Example, Labels, Task
@@ -24,23 +28,35 @@ _ENTITY_TAG = re.compile(r"O|[BIESLU](-.+)?")  # once it is read
 _ROWS_TO_RECOGNISE = 5000
 
 
-def entity_f1(true: Labels, predicted: Labels) -> float:
+def entity_f1(true: Labels, predicted: Labels) -> Counts:
     """Micro F1 over entities whose type and both ends are right, as conlleval counts them."""
     wanted, found = _entities(true), _entities(predicted)
-    return 2 * len(wanted & found) / max(len(wanted) + len(found), 1)
+    right, uses = (
+        np.bincount([index for index, *_ in each], minlength=len(true))
+        for each in (wanted & found, [*wanted, *found])
+    )
+    return Counts.of(2 * right, uses)
 
 
-def token_macro_f1(true: Labels, predicted: Labels) -> float:
+def token_macro_f1(true: Labels, predicted: Labels) -> Counts:
     """The mean F1 of every tag that occurs, O included, over words. The paper's NER scores are these."""
-    sentences = zip(true, predicted, strict=True)
-    pairs = [pair for tags, guesses in sentences for pair in zip(tags, guesses, strict=True)]
-    right = Counter(tag for tag, guess in pairs if tag == guess)
-    uses = Counter(tag for pair in pairs for tag in pair)
-    return sum(2 * right[tag] / count for tag, count in sorted(uses.items())) / len(uses)
+    sentence = np.repeat(np.arange(len(true)), list(map(len, true)))
+    columns: dict[str, int] = {}
+    tags, guesses = (
+        np.array([columns.setdefault(tag, len(columns)) for own in side for tag in own], int)
+        for side in (true, predicted)
+    )
+
+    def by_tag(chosen: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array((weights, (sentence, chosen)), (len(true), len(columns)))
+
+    ones = np.ones(len(sentence))
+    return Counts(by_tag(tags, 2.0 * (tags == guesses)), by_tag(tags, ones) + by_tag(guesses, ones))
 
 
-def word_accuracy(true: Labels, predicted: Labels) -> float:
-    return accuracy(*([(tag,) for tags in side for tag in tags] for side in (true, predicted)))
+def word_accuracy(true: Labels, predicted: Labels) -> Counts:
+    right = [sum(map(str.__eq__, *pair)) for pair in zip(true, predicted, strict=True)]
+    return Counts.of(right, list(map(len, true)))
 
 
 def _entities(sentences: Labels) -> set[tuple[int, int, int, str]]:
@@ -61,7 +77,7 @@ class Tagging(TrainedKind):
     transformers_class, pipeline = "TokenClassification", "token-classification"
     precedence = 30
     columns = (WORDS, _TAGS)
-    pools = False
+    pools, reads_in_windows = False, True
     metrics: ClassVar = {"entity_f1": entity_f1, "token_macro_f1": token_macro_f1}
 
     @classmethod
