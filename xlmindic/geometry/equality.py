@@ -10,9 +10,9 @@ from xlmindic.core.groups import group_by
 from xlmindic.core.languages import find_language
 from xlmindic.geometry.result import Geometry, Measure
 from xlmindic.geometry.shifts import empty_shifts
-from xlmindic.stats.contrast import AHEAD, BEHIND, HELPED, HURT, UNDETECTED
+from xlmindic.stats.contrast import outcome_of
 from xlmindic.stats.corpus_sizes import sizes_differ
-from xlmindic.stats.significance import ALPHA, holm, rank_correlation
+from xlmindic.stats.significance import holm, rank_correlation
 
 # Retrieval stays in [0, 1], has a known chance level and does not saturate with anisotropy.
 ALIGNMENT = "retrieval"
@@ -55,11 +55,8 @@ def alignment_gaps(models: Sequence[Geometry], baseline: Geometry) -> list[tuple
     """Each model's alignment less the baseline's, at their peaks, and its outcome by Holm's rule."""
     theirs = overall(baseline, ALIGNMENT, peak(baseline))
     gaps = [overall(model, ALIGNMENT, peak(model)).minus(theirs) for model in models]
-    outcomes = []
-    for gap, p in zip(gaps, holm([gap.p_value() for gap in gaps]), strict=True):
-        better, worse = (HELPED, HURT) if len(gap.seeds) > 1 else (AHEAD, BEHIND)
-        outcomes.append(UNDETECTED if p >= ALPHA else better if gap.value > 0 else worse)
-    return list(zip(gaps, outcomes, strict=True))
+    corrected = zip(gaps, holm([gap.p_value() for gap in gaps]), strict=True)
+    return [(gap, outcome_of(p, float(gap.value), len(gap.seeds) > 1)) for gap, p in corrected]
 
 
 def overall(geometry: Geometry, metric: str, at: int) -> Measure:

@@ -10,7 +10,7 @@ from xlmindic.config.study import ALL_LANGUAGES
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.groups import group_by
 from xlmindic.stats.cautions import Cells, cautions
-from xlmindic.stats.contrast import AHEAD, BEHIND, HELPED, HURT, SEEDS, UNDETECTED, Contrast, contrast
+from xlmindic.stats.contrast import SEEDS, Contrast, contrast, outcome_of
 from xlmindic.stats.means import GroupMean, group_mean
 from xlmindic.stats.scores import Score
 from xlmindic.stats.significance import ALPHA, Method, effect_size, holm_with_gates
@@ -35,9 +35,6 @@ class Comparison:
     @property
     def arms(self) -> list[str]:
         return list(dict.fromkeys(row.arm for row in self.rows))
-
-    def headline(self, arm: str) -> list[Contrast]:
-        return [row for row in self.rows if row.arm == arm and row.headline]
 
     def group_means(self, groups: Mapping[str, Sequence[str]]) -> list[GroupMean]:
         """Each of `means`, and after it those of these groups, which are not tested."""
@@ -109,9 +106,7 @@ def _with_outcomes(comparison: Comparison, p_holm: Mapping[int, float]) -> Compa
     def decided(row: Contrast) -> Contrast:
         if (p := tested.get(id(row))) is None:
             return row
-        better, worse = (HELPED, HURT) if row.is_of_arms else (AHEAD, BEHIND)
-        outcome = UNDETECTED if p >= ALPHA else better if row.sign * row.delta > 0 else worse
-        return dataclasses.replace(row, p_holm=p, outcome=outcome)
+        return dataclasses.replace(row, p_holm=p, outcome=outcome_of(p, row.sign * row.delta, row.is_of_arms))
 
     means = tuple(dataclasses.replace(mean, contrast=decided(mean.contrast)) for mean in comparison.means)
     return dataclasses.replace(comparison, rows=tuple(map(decided, comparison.rows)), means=means)

@@ -13,13 +13,21 @@ from xlmindic.stats import examples, uncertainty
 from xlmindic.stats.examples import Counts, Influence
 from xlmindic.stats.metric_names import metric_named
 from xlmindic.stats.scores import Score, unpack_outcomes
-from xlmindic.stats.significance import Method, RankTest, mann_whitney
+from xlmindic.stats.significance import ALPHA, Method, RankTest, mann_whitney
 from xlmindic.stats.uncertainty import Interval, Variance
 
 SEEDS, MODELS, EXAMPLES = "fine-tuning seeds", "pretraining seeds", "test examples"
 HELPED, HURT, AHEAD, BEHIND = VERDICTS = "helped", "hurt", "ahead", "behind"
 UNDETECTED, NOT_TESTED = "no detectable difference", "not tested"
 TOO_FEW, TOO_FEW_EXAMPLES = "too few seeds", "too few examples"
+
+
+def outcome_of(p_holm: float, gain: float, is_of_arms: bool) -> str:
+    """Only several models to a side speak for an arm. One model is merely ahead or behind."""
+    if p_holm >= ALPHA:
+        return UNDETECTED
+    better, worse = (HELPED, HURT) if is_of_arms else (AHEAD, BEHIND)
+    return better if gain > 0 else worse
 
 
 def _mean(values: Sequence[float]) -> float:
