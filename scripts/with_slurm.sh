@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Run a command beside a real Slurm of one node, which ends with it: scripts/with_slurm.sh COMMAND...
-# It needs Debian's slurm-wlm and munge. The exit status is 77 if Slurm cannot start.
+# It needs Debian's slurm-wlm and munge. With slurmdbd and mariadb-server, it has accounts and limits too.
+# The exit status is 77 if Slurm cannot start.
 set -euo pipefail
 export PATH=$PATH:/usr/sbin
 
@@ -58,10 +59,37 @@ CONF
 printf 'Name=gpu File=/dev/%s\n' null zero >"$home/gres.conf"
 mkdir "$home/state" "$home/spool"
 
+start_accounting() {
+  command -v slurmdbd >/dev/null && command -v mariadbd >/dev/null || return 0
+  cat >>"$SLURM_CONF" <<CONF
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePass=$home/munge.socket
+AccountingStorageEnforce=limits,qos
+CONF
+  (umask 077 && cat >"$home/slurmdbd.conf") <<CONF
+AuthInfo=socket=$home/munge.socket
+DbdHost=localhost
+DbdAddr=127.0.0.1
+SlurmUser=root
+PidFile=$home/slurmdbd.pid
+LogFile=$home/slurmdbd.log
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+CONF
+  mkdir "$home/db"
+  mariadbd --no-defaults --user=root --datadir="$home/db" --socket="$home/db.socket" --skip-grant-tables \
+    --bind-address=127.0.0.1 --innodb-flush-log-at-trx-commit=0 &
+  slurmdbd
+  for _ in {1..60}; do sacctmgr --immediate add cluster loopback && break || sleep 1; done
+  export XLMINDIC_ACCOUNTING=1
+}
+
 {
   mungekey --create --keyfile="$home/munge.key" &&
     munged --force --key-file="$home/munge.key" --socket="$home/munge.socket" \
       --pid-file="$home/munge.pid" --log-file="$home/munge.log" --seed-file="$home/munge.seed" &&
-    slurmctld && slurmd -N localhost && timeout 60 srun true
+    start_accounting && slurmctld && slurmd -N localhost && timeout 60 srun true
 } >"$home/start.log" 2>&1 || lacking "$(tail -qn 2 "$home/start.log" "$home"/slurm*d.log | tr '\n' ' ')"
 "$@"

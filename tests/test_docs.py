@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -86,11 +87,7 @@ def clone(tmp_path_factory, no_drawing):
         for code in group
     ]
     files = {f"xnli/{code}.txt": table([name] for name in countries(code)) for code in xnli}
-    files |= {
-        "data/parallel/sentences.tsv": parallel,
-        "data/parallel/flores.tsv": parallel,
-        "flores": parallel,
-    }
+    files |= {"data/parallel/sentences.tsv": parallel, "data/parallel/flores.tsv": parallel}
     files |= {"my-sentences.csv": parallel, "big.txt": "भारत\n", "sizes.csv": "language,size\nhi,3\n"}
     files["mine.toml"] = next(text for page, _, text in manual.blocks("toml") if page == "study.md")
     for arm, name in (("multiscript", "ours.csv"), ("uniscript", "theirs.csv")):
@@ -110,7 +107,11 @@ def clone(tmp_path_factory, no_drawing):
     shutil.copytree(manual.ROOT / "configs", folder / "configs")
     for name in HUB_MODELS:
         save_encoder(folder / name)
-    with contextlib.chdir(folder):
+
+    def flores_on_the_hub(dataset, revision, subset, split, columns):
+        return [{"id": n, "text": text} for n, text in enumerate(countries(subset))]
+
+    with contextlib.chdir(folder), mock.patch("xlmindic.data.parallel._load", flores_on_the_hub):
         yield folder
 
 

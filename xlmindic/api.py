@@ -9,17 +9,18 @@ import contextlib
 import functools
 import hashlib
 import io
-import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from xlmindic.config.schema import apply_overrides, build, check_limits, read_toml
-from xlmindic.core.errors import XlmindicError
-from xlmindic.core.files import as_path, csv_text, local_path, unquote_cell
+from xlmindic.config.schema import apply_overrides, build, plain_table, read_toml
+from xlmindic.core.checksums import file_checksum
+from xlmindic.core.errors import Damaged, XlmindicError
+from xlmindic.core.files import as_path, csv_text, is_file, local_path, unquote_cell
 from xlmindic.core.machine import collector_paused, keep_freed_memory, use_compilation_cache
+from xlmindic.data import in_memory
 from xlmindic.text.back import to_script
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
@@ -41,27 +42,26 @@ _converters: dict[Any, Callable[[str], str]] = {}
 
 
 def transliterate(
-    text: str,
+    text: Any,
     scheme: str | Sequence[str] = "iso15919",
     *,
     to: str | None = None,
     normaliser: int = NORMALISER_VERSION,
-) -> str:
+) -> Any:
     """`text` normalised and transliterated: भारत and ভারত both give bhārata.
 
+    Many texts give a list, and a Series gives a Series.
     `scheme` is a name or the path of a table file, or several of them to apply in order. `to` names a
     Brahmic script or a language, for the way back from ISO 15919. `normaliser` is the version to apply.
     """
     names = scheme if isinstance(scheme, str) else tuple(scheme)
     key = names if to is None and normaliser == NORMALISER_VERSION else (names, to, normaliser)
-    if convert := _converters.get(key):
-        return convert(text)
-    pipeline = Pipeline(names, normaliser)
-    if to is not None:
-        return _converters.setdefault(key, to_script(to, pipeline))(text)
-    if not any(part.source for part in pipeline.schemes):  # a table file may be edited between calls
-        _converters[key] = pipeline.convert
-    return pipeline(text)
+    if not (convert := _converters.get(key)):
+        pipeline = Pipeline(names, normaliser)
+        convert = pipeline.convert if to is None else to_script(to, pipeline)
+        if not any(part.source for part in pipeline.schemes):  # a table file may be edited between calls
+            _converters[key] = convert
+    return convert(text) if isinstance(text, str) else _like(text, list(map(convert, in_memory.texts(text))))
 
 
 def transliterate_stream(pieces: Iterable[str], scheme: str | Sequence[str] = "iso15919") -> Iterator[str]:
@@ -82,16 +82,22 @@ class Model:
         return f"<xlmindic.Model {self._loaded.source}>"
 
     def encode(
-        self, texts: str | Iterable[str], layer: int = -1, pooling: Literal["mean", "first"] = "mean"
+        self,
+        texts: str | Iterable[str],
+        layer: int | None = None,
+        pooling: Literal["mean", "first"] | None = None,
     ) -> np.ndarray:
-        """[texts, width], or [width] for one string. Layer 0 is the embedding output."""
+        """[texts, width], or [width] for one string. Layer 0 is the embedding output.
+
+        With no `layer` or `pooling`, it is a sentence encoder's own vector, or else the last layer's mean.
+        """
         from xlmindic.models.encode import encode
 
-        self._check(listed := _listed(texts))
+        self._check(listed := [texts] if isinstance(texts, str) else in_memory.texts(texts))
         vectors = encode(self._on_devices, listed, layer, pooling)
         return vectors[0] if isinstance(texts, str) else vectors
 
-    def fill_mask(self, text: str, top_k: int = 5) -> list[Any]:
+    def fill_mask(self, text: str | Iterable[str], top_k: int = 5) -> list[Any]:
         """The likeliest tokens for the mask, as transformers' fill-mask pipeline gives them.
 
         A model that reads ISO 15919 or Devanagari answers in the Brahmic script that `text` is in.
@@ -99,13 +105,16 @@ class Model:
         from xlmindic.models.answers import in_script_of
         from xlmindic.models.encode import fill_mask
 
+        if not isinstance(text, str):
+            return [self.fill_mask(each, top_k) for each in in_memory.texts(text)]
         tokenizer = self._loaded.encoder.tokenizer
-        self._check(str(text).split(tokenizer.pieces[tokenizer.special.mask]))
+        self._check(text.split(tokenizer.pieces[tokenizer.special.mask]))
         return in_script_of(text, fill_mask(self._on_devices, text, top_k), tokenizer)
 
     def predict(self, inputs: str | Iterable[Any]) -> Any:
-        """A fine-tuned model's label, tags, chosen option or answer for each input, or for one string."""
-        self._check(listed := _listed(inputs))
+        """A fine-tuned model's label, tags, option or answer for each input or row, or for one string."""
+        is_one = isinstance(inputs, str) or (isinstance(inputs, Mapping) and not in_memory.is_table(inputs))
+        self._check(listed := [inputs] if is_one else self._loaded.inputs(inputs))
         answers = self._loaded.predict(listed)
         return answers[0] if isinstance(inputs, str) else answers
 
@@ -185,6 +194,30 @@ class StudyResults:
         return self._written[name]
 
 
+def open_run(folder: Location) -> StudyResults:
+    """The outputs of a study, an evaluation or an audit, as its folder has them. No work is started."""
+    from xlmindic.core.progress import warn
+    from xlmindic.store.folder import RunFolder
+    from xlmindic.study.milestone import Milestone
+
+    run = RunFolder(str(folder))
+    names = [name for name in Milestone.report.outputs if is_file(run.path / name)]
+    if not (names or run.record.exists()):
+        raise XlmindicError(f"{folder} holds no study and no results. Give the `out` of an earlier call.")
+    if run.reported.is_done():
+        if (record := run.reported.read()).get("superseded"):
+            warn(
+                f"{folder} holds the results of earlier settings or data. Run its study again to update them."
+            )
+        if changed := [
+            n for n in names if record["checksums"].get(n) not in (None, file_checksum(run.path / n))
+        ]:
+            raise Damaged(run.path / changed[0], "Run the study again, which rewrites it and trains nothing.")
+    elif run.record.exists():  # it stopped before its report, so one that is there is an earlier study's
+        names = [name for name in names if name in Milestone.geometry.outputs]
+    return StudyResults._of(run.path, names)
+
+
 def run_study(
     study: Location | Mapping[str, Any] | None = None,
     out: Location | None = None,
@@ -209,6 +242,7 @@ def run_study(
     from xlmindic.launch import local
     from xlmindic.store.folder import RunFolder
     from xlmindic.study import builtin
+    from xlmindic.study.in_memory import with_data_saved
     from xlmindic.study.milestone import Milestone
     from xlmindic.study.request import Request
 
@@ -219,7 +253,7 @@ def run_study(
     if study is None:
         source, (table, run) = "the built-in study", builtin.builtin_table(_name(out), overrides)
     elif isinstance(study, Mapping):
-        source, table = "study", _plain(study)
+        source, table = "study", plain_table(with_data_saved(study))
     else:
         source, table = str(study), read_toml(str(study))
         digest = hashlib.sha256(as_path(source).read_bytes()).hexdigest()
@@ -259,8 +293,9 @@ def run_study(
 
 def evaluate(
     model: Model | Location,
-    task: Location | Sequence[Location],
+    task: Any,
     *,
+    name: str = "task",
     out: Location = "runs/evaluation",
     arm: str | None = None,
     scheme: str | Sequence[str] = (),
@@ -270,15 +305,20 @@ def evaluate(
 ) -> pd.DataFrame:
     """Fine-tunes and scores a model on presets or folders, and gives these tasks' rows of scores.csv.
 
+    The task may also be data in memory, which is called `name` there.
     `settings` are a task's keys, such as `seeds`, `languages` and `learning_rate`. Saved seeds are reused.
     The n-gram floor of each task goes in floors.csv.
     """
+    from xlmindic.config.study import folder_name
     from xlmindic.ops.evaluate import evaluate_tasks, find_tasks
     from xlmindic.stats.scores import COLUMNS
     from xlmindic.store.folder import RunFolder
+    from xlmindic.study.in_memory import task_keys
 
     keep_freed_memory()
-    tasks = find_tasks(_names(task), _plain(settings), _name(data), run := RunFolder(str(out)))
+    if in_memory.is_in_memory(task):
+        task, settings = folder_name(name), task_keys(settings | {"path": task}, [])
+    tasks = find_tasks(_names(task), plain_table(settings), _name(data), run := RunFolder(str(out)))
     scores = []
     for own, summary in evaluate_tasks(_loaded(model, scheme), tasks, run, arm):
         scores += own
@@ -297,8 +337,6 @@ def compare(
     show: bool = False,
 ) -> pd.DataFrame:
     """Tests each arm against the baseline, and gives comparison.csv. With `out`, writes the report too."""
-    import pandas as pd
-
     from xlmindic.core.progress import say
     from xlmindic.report.comparison import Findings, write_comparison
     from xlmindic.stats import comparison
@@ -306,9 +344,9 @@ def compare(
     from xlmindic.stats.scores import read_sheets
     from xlmindic.store.folder import RunFolder
 
-    if out and RunFolder(str(out)).record.exists():
-        raise XlmindicError(f"{out} holds a study, whose report this would replace. Choose another --out.")
-    found, accounts = read_sheets([scores] if isinstance(scores, pd.DataFrame) else _listed(scores))
+    if out:
+        RunFolder(str(out)).refuse_if_study()
+    found, accounts = read_sheets([scores] if in_memory.is_table(scores) else _listed(scores))
     for account in accounts:
         say(account)
     corpus_sizes = read_sizes(str(sizes)) if sizes else None
@@ -328,7 +366,7 @@ def compare(
 
 def audit(
     models: Model | Location | Sequence[Model | Location] = (),
-    data: Location | None = None,
+    data: Any = None,
     *,
     out: Location = "runs/geometry",
     scheme: str | Sequence[str] = (),
@@ -338,6 +376,7 @@ def audit(
     """Measures models on parallel sentences, writes a report, and gives geometry.csv.
 
     A model may also be an .npz file of vectors. `data` is FLORES by default, unless all of them are.
+    It may be a table in memory, with a column for each language.
     The first is the baseline. `settings` are the keys of [geometry], such as `languages` and `rows`.
     """
     _audit(models, data, out=out, scheme=scheme, show=show, **settings)
@@ -346,7 +385,7 @@ def audit(
 
 def _audit(
     models: Any = (),
-    data: Location | None = None,
+    data: Any = None,
     *,
     out: Location,
     scheme: str | Sequence[str] = (),
@@ -359,10 +398,11 @@ def _audit(
     from xlmindic.store.models import load_measurable
 
     keep_freed_memory()
+    data = in_memory.save_parallel(data) if in_memory.is_in_memory(data) else data
     by_source = {
         each._loaded.source if isinstance(each, Model) else str(each): each for each in _listed(models)
     }
-    config = build(GeometryConfig, _plain(settings | {"models": list(by_source), "data": data}))
+    config = build(GeometryConfig, plain_table(settings | {"models": list(by_source), "data": data}))
 
     def resolve(source: str) -> Any:
         given = by_source[source]
@@ -423,6 +463,13 @@ def _listed(items: Any) -> list[Any]:
     return [items] if isinstance(items, str | Mapping) or not isinstance(items, Iterable) else list(items)
 
 
+def _like(given: Any, values: list[Any]) -> Any:
+    """A Series for a Series, so that it can be a column beside it."""
+    if hasattr(given, "iloc") and given.ndim == 1:
+        return type(given)(values, given.index, name=given.name)
+    return values
+
+
 def _strings(inputs: Iterable[Any]) -> Iterator[str]:
     """Texts, words and options, however they are nested."""
     for each in inputs:
@@ -438,19 +485,6 @@ def _name(path: Location | None) -> str | None:
 
 def _names(items: Any) -> list[str]:
     return list(map(str, _listed(items)))
-
-
-def _plain(table: Mapping[str, Any]) -> dict[str, Any]:
-    """As TOML would give it, so that tuples, paths and NumPy's numbers serve. None is a key left out."""
-    check_limits(table)
-
-    def convert(value: Any) -> Any:
-        return value.tolist() if hasattr(value, "tolist") else str(value)
-
-    def given(pairs: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in pairs.items() if value is not None}
-
-    return json.loads(json.dumps(dict(table), default=convert), object_hook=given)
 
 
 def _print(blocks: Iterable[Block], show: bool) -> None:

@@ -15,6 +15,7 @@ from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.train import train_tokenizer
 
 LINE_STEP = 50
+LINKS = "shahar http://shop.kz/SH/search shahar chash@mail shop.uz\tchiroq 6½ 10² گۓ\u200e"
 # Each with locales whose names of countries are its text, and the scripts of its real text.
 SCHEMES = {
     "arabic": ("ur sd ks ug pa_Arab", "Arab"),
@@ -43,7 +44,7 @@ def test_on_names_and_hard_words(names, tmp_path):
     locales = map(babel.Locale.parse, SCHEMES[names][0].split())
     lines = [", ".join(list(locale.territories.values())[::4]) for locale in locales]
     words = [w for w in hard_words(names.split()[0], 300) if not set(w) & NEWER_MARKS]
-    assert_same_ids(names.split(), [*lines, *words[:50], " ".join(words), "दर्\u200dया ﻻ ﷺ"], tmp_path)
+    assert_same_ids(names.split(), [*lines, *words[:50], " ".join(words), "दर्\u200dया ﻻ ﷺ", LINKS], tmp_path)
 
 
 @pytest.mark.parametrize("names", [names for names, (_, scripts) in SCHEMES.items() if scripts])

@@ -143,7 +143,7 @@ def test_a_job_that_was_booked_a_gpu_and_finds_none_stops(folder, tmp_path, monk
 
 @pytest.mark.parametrize("request_", ["--gres=gpu:2", "--gpus-per-task=1"])
 def test_two_tasks_on_a_node_take_a_gpu_each(request_):
-    code = """from xlmindic.launch.slurm import gpus_of_task, host_of_task, visible_gpus
+    code = """from xlmindic.launch.slurm_job import gpus_of_task, host_of_task, visible_gpus
 print([visible_gpus()[at] for at in gpus_of_task()] if gpus_of_task() else visible_gpus(), host_of_task())"""
     printed = slurm("srun", "--ntasks=2", request_, sys.executable, "-c", code)
     assert sorted(line.partition(":")[0] for line in printed.splitlines()) == [
@@ -152,14 +152,66 @@ print([visible_gpus()[at] for at in gpus_of_task()] if gpus_of_task() else visib
     ]
 
 
-def test_a_bad_option_submits_nothing_and_cancel_empties_the_queue(folder):
+def test_a_bad_option_submits_nothing_and_cancel_empties_the_queue(folder, monkeypatch):
     line = ["study", "study.toml", "--out", "stopped", "--slurm"]
     with pytest.raises(XlmindicError, match=r"(?i)invalid partition.*Nothing was submitted"):
         in_process(*line, "report.partition=none")
     assert not queue()
     in_process(*line, "begin=now+1hour")
     count = len(queue())
+    monkeypatch.setenv("SQUEUE_PARTITION", "urgent")  # as a profile may
+    monkeypatch.setenv("SCANCEL_STATE", "RUNNING")
+    wait_for(lambda: "BeginTime" in in_process("status", "stopped").output, pause=0.5)
     with pytest.raises(XlmindicError, match="xlmindic cancel stopped"):
         in_process(*line[:-1], "--jobs", 1)
     assert f"Cancelled {count} job(s)" in in_process("cancel", "stopped").output
+    monkeypatch.undo()
     assert count and not queue() and set(states("stopped").values()) == {"cancelled", "blocked"}
+
+
+@pytest.fixture
+def cap():
+    """Sets how many jobs the user may have in the queue."""
+    if not os.environ.get("XLMINDIC_ACCOUNTING"):
+        pytest.skip("limits and clusters need slurmdbd and MariaDB")
+
+    def set_cap(count):
+        slurm("sacctmgr", "--immediate", "modify", "qos", "normal", "set", f"MaxSubmitJobsPerUser={count}")
+
+    yield set_cap
+    set_cap(-1)
+
+
+def feeders():
+    return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"][-2:-1] == ["feed"]]
+
+
+def test_thirty_jobs_finish_from_one_command_where_five_may_queue_and_the_login_node_kills(folder, cap):
+    cap(5)
+    line = [
+        "study",
+        "study.toml",
+        "--out",
+        "capped",
+        "--set",
+        "pretrain_seeds=3",
+        "--slurm",
+        "clusters=loopback",
+    ]
+    in_process(*line)
+    assert len(states("capped")) >= 30 and set(states("capped").values()) <= {"queued", "running", "done"}
+    wait_for(feeders)[0].kill()
+    wait_until_idle()
+    assert set(states("capped").values()) == {"done"} and Path("capped/report.html").exists()
+
+
+def test_a_cap_of_one_and_cancel_with_jobs_that_are_held(folder, cap):
+    cap(1)
+    line = ["study", "study.toml", "--out", "one", "--until", "floors", "--slurm", "clusters=loopback"]
+    in_process(*line, "begin=now+1hour")
+    wait_for(feeders)
+    in_process(*line, "begin=now+1hour")
+    assert len(queue()) == 1 and "Cancelled 3 job(s)" in in_process("cancel", "one").output and not queue()
+    in_process(*line)
+    wait_for(lambda: set(states("one").values()) == {"done"}, pause=1)
+    wait_for(lambda: not feeders())

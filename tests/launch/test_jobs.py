@@ -26,7 +26,7 @@ from tests.split_study import (
 from xlmindic.config.schema import read_toml
 from xlmindic.core import accelerators, machine
 from xlmindic.core.errors import XlmindicError
-from xlmindic.launch import local, slurm
+from xlmindic.launch import local, slurm, slurm_job, slurm_options, submission
 from xlmindic.launch.job_records import JobRecord, statuses, stored_jobs
 from xlmindic.launch.work import do_job
 from xlmindic.store.folder import RunFolder
@@ -244,7 +244,7 @@ def test_a_card_that_jax_cannot_use_leaves_a_job_to_each_core_unless_it_was_book
     ],
 )
 def test_only_a_request_for_a_gpu_holds_a_job_to_it(given, asks):
-    options = slurm.Options(given, RunFolder("run"))
+    options = slurm_options.Options(given, RunFolder("run"))
     assert options.ask_for_gpu(Job("pretrain", ["arm"], on_accelerator=True)) == asks
     assert not options.ask_for_gpu(Job("corpus", ["arm"]))
 
@@ -257,10 +257,10 @@ def test_no_gpu_is_booked_for_a_python_that_would_not_use_it(
 ):
     monkeypatch.setenv("JAX_PLATFORMS", platforms)
     monkeypatch.setattr(accelerators, "cuda_plugin", lambda: plugin)
-    monkeypatch.setattr(slurm, "_call", call := mock.Mock())
+    monkeypatch.setattr(slurm, "call", call := mock.Mock())
     run, jobs = RunFolder(tmp_path), [Job("corpus", ["a"]), Job("pretrain", ["a"], on_accelerator=True)]
     with pytest.raises(XlmindicError, match=remedy):
-        slurm.submit(run, jobs, None, slurm.Options({"gres": "gpu:1"}, run), {})
+        submission.submit(run, jobs, None, slurm_options.Options({"gres": "gpu:1"}, run))
     assert not call.called
 
 
@@ -284,7 +284,7 @@ def test_tasks_on_one_node_share_out_its_gpus(monkeypatch):
             "SLURM_LOCALID": str(task),
         }
         with mock.patch.dict(os.environ, own | more | {"CUDA_VISIBLE_DEVICES": visible}):
-            return slurm.gpus_of_task()
+            return slurm_job.gpus_of_task()
 
     assert [of_task(0, 0), of_task(1, 1), of_task(2, 3)] == [[0, 1], [2, 3], [3]]
     assert of_task(0, 1, "0,1", SLURM_GPUS_PER_TASK="2") is None and of_task(0, 1, "") is None
@@ -295,7 +295,7 @@ def test_tasks_on_one_node_share_out_its_gpus(monkeypatch):
 def test_each_kind_of_job_asks_slurm_for_what_it_uses():
     given = {"Partition": "gpu", "gres": "gpu:a100:4", "nodes": 2, "time": "4:00:00", "mem_per_gpu": "9G"}
     given |= {"cpu.partition": "short", "report.time": "3", "geometry.gres": "gpu:2", "exclusive": ""}
-    options = slurm.Options(given, RunFolder("run"))
+    options = slurm_options.Options(given, RunFolder("run"))
 
     def asked(kind, on_accelerator):
         flags = options.of(Job(kind, ["arm"], on_accelerator=on_accelerator))
@@ -306,7 +306,23 @@ def test_each_kind_of_job_asks_slurm_for_what_it_uses():
     assert asked("pretrain", True) == usual | {"gres": "gpu:a100:4", "nodes": "2"}
     assert asked("evaluate", True) == usual | {"gres": "gpu:a100:1", "ntasks": "1"}
     assert asked("geometry", True)["gres"] == "gpu:2"
-    assert asked("report", False) == {"partition": "short", "time": "3", "ntasks": "1", "signal": "USR1@30"}
+    short = {"partition": "short", "time": "3", "mem": "9G", "ntasks": "1", "signal": "USR1@30"}
+    assert asked("report", False) == short
+
+
+@pytest.mark.parametrize(
+    ("given", "flags"),
+    [
+        ({"gpus": 1, "constraint": "a100", "cpus-per-gpu": 8}, ["--cpus-per-task=8"]),
+        ({"gpus": 1, "constraint": "gpu", "cpu.constraint": "cpu"}, ["--constraint=cpu"]),
+        ({"tres-per-task": "gres/gpu:1", "mem-per-gpu": "9G", "cpu.mem-per-cpu": "1G"}, ["--mem-per-cpu=1G"]),
+        ({"constraint": "avx512"}, ["--constraint=avx512"]),
+        ({"constraint": "a100", "cpu.constraint": "", "exclusive": "", "cpu.exclusive": "false"}, []),
+    ],
+)
+def test_a_job_with_no_gpu_keeps_its_cores_and_memory_and_an_option_can_be_cleared(given, flags):
+    asked = slurm_options.Options(given, RunFolder("run")).of(Job("corpus", ["arm"]))
+    assert sorted(asked) == sorted([*flags, "--ntasks=1", "--signal=USR1@120"])
 
 
 @pytest.mark.parametrize(
@@ -314,7 +330,7 @@ def test_each_kind_of_job_asks_slurm_for_what_it_uses():
     [("4", "1"), ("v100:2", "v100:1"), ("gpu", "gpu"), ("gpu:2080:2,tmp:9", "gpu:2080:1,tmp:9")],
 )
 def test_fine_tuning_asks_for_one_gpu_of_the_kind_named(given, one):
-    assert slurm._one_gpu(given) == one
+    assert slurm_options._one_gpu(given) == one
 
 
 @pytest.mark.parametrize(
@@ -340,7 +356,7 @@ def test_a_job_that_never_gets_further_is_not_requeued_for_ever(tmp_path, monkey
     )
     record.begin(Job("tokenizer", ["a"]), request, "running")
     monkeypatch.setenv("SLURM_JOB_ID", "7")
-    monkeypatch.setattr(slurm, "_call", call := mock.Mock(side_effect=SystemExit))
+    monkeypatch.setattr(slurm, "call", call := mock.Mock(side_effect=SystemExit))
     for count, outcome in (
         (5, SystemExit),
         (5, SystemExit),
@@ -348,8 +364,8 @@ def test_a_job_that_never_gets_further_is_not_requeued_for_ever(tmp_path, monkey
         (8, SystemExit),
         (9, XlmindicError),
     ):
-        with slurm.progress.track("Work", 10, "steps", count), pytest.raises(outcome):
-            slurm._requeue(record)
+        with slurm_job.progress.track("Work", 10, "steps", count), pytest.raises(outcome):
+            slurm_job._requeue(record)
     assert call.call_args_list == [mock.call("scontrol", "requeue", "7")] * 4
     assert "Raise --slurm time" in record.stored.read()["message"]
 
@@ -438,3 +454,18 @@ def test_on_a_real_slurm():
     if done.returncode == 77:
         pytest.skip(done.stderr.strip().removeprefix("error: "))
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_named_once_and_status_says_so(folder):
+    script = f"""mount -t tmpfs -o size=900k none small || exit 77
+{XLMINDIC} study study.toml --out small/run --jobs 2 2>&1; echo "status $?"
+{XLMINDIC} status small/run"""
+    (folder / "small").mkdir()
+    line = ["unshare", "--mount", *["--map-root-user"] * bool(os.getuid()), "sh", "-c", script]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=300)
+    if "status " not in done.stdout:
+        pytest.skip("it needs a mount of its own")
+    study, status = done.stdout.split("status 1\n")
+    assert "Traceback" not in study and study.count("the disk is full") == 1, study
+    assert "failed: the disk is full" in status and "memory" not in status, status

@@ -169,7 +169,18 @@ def test_a_run_that_lacks_a_hard_language_does_not_raise_the_mean():
     assert "some runs lack a language" in words(compare(scores, "multi"))
 
 
-LOWER = ["wer", "CER", "TER", "PER", "word error rate", "error_rate", "eval_loss", "Perplexity", "ppl", "MAE"]
+LOWER = [
+    "wer",
+    "CER",
+    "TER",
+    "PER ↓",
+    "word error rate",
+    "error_rate",
+    "eval_loss",
+    "Perplexity",
+    "ppl",
+    "MAE",
+]
 LOWER += ["rmse", "mean squared error", "bpc", "negative log-likelihood", "cross-entropy", "mystery ↓"]
 HIGHER = ["accuracy", "macro-F1", "BLEU-4", "chrF++", "accuracy per class", "P@1", "error detection ↑"]
 

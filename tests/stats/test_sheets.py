@@ -1,8 +1,10 @@
 """Sheets of scores as researchers keep them."""
 
+import io
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 
 import xlmindic
 from xlmindic.core.errors import XlmindicError
-from xlmindic.core.files import write_text
+from xlmindic.core.files import write_bytes, write_text
 from xlmindic.stats.scores import read_sheets
 
 DATA = Path(__file__).parent / "data"
@@ -91,7 +93,8 @@ def test_codes_that_are_also_common_headers_are_languages_where_they_hold_scores
     [
         ("bleu", "0.4 1.3 12 25", [0.004, 0.013, 0.12, 0.25]),
         ("f1", "0 70 71 72", [0, 0.7, 0.71, 0.72]),
-        ("wer", "0.4 0.9 1.2 0.5", [0.4, 0.9, 1.2, 0.5]),
+        ("wer", "40 90 120 50", [0.4, 0.9, 1.2, 0.5]),
+        ("cer (%)", "0.4 0.9 1.2 0.5", [0.004, 0.009, 0.012, 0.005]),
         ("f1", "0.8% 70 71 72", [0.008, 0.7, 0.71, 0.72]),
     ],
 )
@@ -140,3 +143,72 @@ def test_a_percentage_is_the_very_float_of_its_fraction(hundredths, mark, separa
     rows = [["model", "seed", "hi"], *(["a", str(n), f"{h / 100:.2f}"] for n, h in enumerate(hundredths))]
     scores, _ = read("\n".join(separator.join(row).replace(".", mark) for row in rows))
     assert [score.value for score in scores] == list(np.divide(hundredths, 10_000))
+
+
+@pytest.mark.parametrize("name", ["percent-cells.xlsx", "merged-cells.xlsx"])
+def test_a_workbook_is_read_as_it_is_shown(name):
+    means = pd.DataFrame(read_sheets([DATA / name])[0]).groupby("arm").value.mean()
+    assert list(means) == pytest.approx([0.71, 0.73], abs=0.005)
+
+
+def test_a_merged_title_hidden_rows_and_a_literal_percent_sign(capsys):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    sheet = book.active
+    for row in [
+        ["Results"],
+        ["Model", "Seed", "F1", "Recall"],
+        ["a", 0, 0.5, 1],
+        [None, 1, 0.6, 1],
+        ["old", 0, 9, 1],
+    ]:
+        sheet.append(row)
+    sheet.merge_cells("A1:D1"), sheet.merge_cells("A3:A4")
+    sheet["C3"].number_format, sheet["C4"].number_format = '0.0"%"', "0%"
+    sheet.row_dimensions[5].hidden = sheet.column_dimensions["D"].hidden = True
+    book.save(file)
+    write_bytes("memory://sheets/a.xlsx", file.getvalue())
+    assert [(s.arm, s.value) for s in read_sheets(["memory://sheets/a.xlsx"])[0]] == [
+        ("a", 0.005),
+        ("a", 0.6),
+    ]
+    assert "1 row(s) and 1 column(s) are hidden" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("thousands.csv", "the comma may divide"),
+        ("low-cer.csv", "unit is not clear"),
+        ("entity-columns.csv", "PER"),
+    ],
+)
+def test_where_two_readings_fit_neither_is_guessed(name, message):
+    with pytest.raises(XlmindicError, match=f"(?i){message}"):
+        xlmindic.compare(DATA / name, "base")
+
+
+@pytest.mark.parametrize("names", ["PER F1,LOC F1,ORG F1", "PER ↑,LOC,ORG"])
+def test_entity_columns_are_three_gains_once_they_are_named(names):
+    write_text(PATH, (DATA / "entity-columns.csv").read_text().replace("PER,LOC,ORG", names))
+    assert list(xlmindic.compare(PATH, "base").delta) == pytest.approx([0.05] * 3)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ("1,200.5;950", [1200.5, 950]),
+        ("1.200,5;1,20,000", [1200.5, 120_000]),
+        ("1,200;9,5", [1.2, 9.5]),
+        ("1.200;2.345", [1.2, 2.345]),
+        ("1 200;950", [1200, 950]),
+        ("1.200;950", None),
+        ("1.200;9,5", None),
+        ("1,200;1,350", None),
+    ],
+)
+def test_thousands_are_read_only_where_they_are_no_decimals(cells, values):
+    if values:
+        assert [score.value for score in read(f"model;metric;hi;bn / a;ppl;{cells}")[0]] == values
+    else:
+        with pytest.raises(XlmindicError, match="may divide thousands"):
+            read(f"model;metric;hi;bn / a;ppl;{cells}")

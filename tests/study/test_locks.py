@@ -1,6 +1,8 @@
+import errno
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 
@@ -88,3 +90,15 @@ def test_a_dead_jobs_leases_expire_together(lease, monkeypatch):
         monkeypatch.setattr("xlmindic.core.progress.pulse", lambda: pytest.fail("it waited again"))
         with second:
             assert "dead" not in paths[1].read_text()
+
+
+def test_on_a_disk_without_flock_a_dead_jobs_lock_expires(tmp_path, monkeypatch):
+    monkeypatch.setattr("xlmindic.store.locks.HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(
+        "fcntl.flock", mock.Mock(side_effect=OSError(errno.ENOSYS, "Function not implemented"))
+    )
+    path = as_path(tmp_path / "lock")
+    with locked(path, "it"):
+        assert refuses(path)
+    path.write_text("a dead job's last beat")
+    assert not refuses(path)

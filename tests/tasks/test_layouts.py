@@ -108,10 +108,9 @@ def test_sentences_are_found_by_their_ids(folder):
         ),
         (["", "sentence", "token", "label"], lambda n, at, w, t: [n * 10 + at, n, w, t]),
         (["sentence", "word", "tag"], lambda n, at, w, t: [SENTENCES[n].text, w, t]),
-        (["doc_id", "position", "text", "label"], lambda n, at, w, t: [n // 2, at, w, t]),
+        (["doc_id", "position", "text", "tag"], lambda n, at, w, t: [n // 2, at, w, t]),
         (["tag", "word", "sent_id", "note"], lambda n, at, w, t: [t, w, n, ""]),
         (["word", "tag", "ner", "sid"], lambda n, at, w, t: [w, "NN", t, n]),
-        (["वाक्य", "शब्द", "टैग"], lambda n, at, w, t: [n, w, t]),
         ([], lambda n, at, w, t: [f"s{n}", w, t]),
         ([], lambda n, at, w, t: [w, t, n]),
         ([], lambda n, at, w, t: [n, at + 1, "hi", w, t]),
@@ -122,6 +121,12 @@ def test_sentences_are_found_by_their_ids(folder):
 @pytest.mark.parametrize("separator", ",\t")
 def test_a_row_for_each_word_in_any_layout(header, row, separator):
     assert read("a.txt", table([header, *(row(*word) for word in WORDS)], separator)).examples == SENTENCES
+
+
+@pytest.mark.parametrize("header", [["sid", "text", "label"], ["वाक्य", "शब्द", "टैग"]])
+def test_words_under_another_header_are_refused_with_keys_that_read_them(header):
+    content = table([header, *((n, word, tag) for n, _, word, tag in WORDS)])
+    assert read("a.csv", content, **keys_in(refusal(read, "a.csv", content))).examples == SENTENCES
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "xlsx", "jsonl", "parquet"])
@@ -193,7 +198,7 @@ def test_classes_that_begin_like_tags_are_classes():
 
 def test_stray_tags_are_counted_and_one_key_leaves_their_sentences_out():
     message = refusal(load, "ner-stray-tags")
-    assert "test.conll has 2 bad tags" in message and "line 17, '-LOC'" in message
+    assert "train.conll has 2 bad tags" in message and "line 17, '-LOC'" in message
     task = load("ner-stray-tags", **keys_in(message))
     assert [e.text for e in task.splits["hi"]["test"]] == ["सीमा आज पुणे गई"] * 3
     assert "hi test: left out 1 of 4 examples for 2 bad tags (test.conll, line 17, 18)." in task.notes
@@ -297,14 +302,18 @@ def test_two_columns_that_may_be_the_label_are_refused():
 @pytest.mark.parametrize(
     "content",
     [
-        (DATA / "files/other-header.csv").read_text("utf-8"),
         table([("id", "tweet", "label"), *((n, *row) for n, row in enumerate(ROWS))]),
         table([(f"t{n}", *row[::-1]) for n, row in enumerate(ROWS)], "\t"),
     ],
-    ids=range(3),
+    ids=range(2),
 )
-def test_columns_of_other_names_are_told_by_their_cells(content):
+def test_ids_are_passed_over(content):
     assert read("a.csv", content).examples == EXAMPLES
+
+
+def test_a_header_of_other_names_is_refused_with_keys_that_read_it():
+    name = "files/other-header.csv"
+    assert read(name, **keys_in(refusal(read, name))).examples == EXAMPLES
 
 
 def test_a_first_row_that_may_be_a_header_is_refused_and_either_remedy_works():

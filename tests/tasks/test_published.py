@@ -32,7 +32,7 @@ CONLLU = '# text = घरात, "\n' + "".join(
         ("premise\thypothesis\tlabel\n", {}),
         ("Sentence1\tSentence2\tgold_label\n", {}),
         ("claim\tevidence\tlabel\n", {"text_column": "claim", "pair_column": 2}),
-        ("claim\tevidence\tlabel\n", {"kind": "pairs"}),
+        ("", {"kind": "pairs"}),
     ],
 )
 def test_both_texts_of_a_pair_are_read(header, keys):

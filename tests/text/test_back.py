@@ -52,8 +52,8 @@ def test_no_latin_letter_is_left(code):
 
 
 def test_foreign_words_digits_and_punctuation_stay():
-    text = "COVID-19 kā iPhone, www.a.in\0ka 10:30 ‘ka’. Śiva"
-    assert transliterate(text, to="hi") == "COVID-19 का iPhone, www.अ.इन्\0क 10:30 ‘क’. Śiva"
+    text = "COVID-19 kā iPhone, www-a-in\0ka 10:30 ‘ka’. Śiva"
+    assert transliterate(text, to="hi") == "COVID-19 का iPhone, www-अ-इन्\0क 10:30 ‘क’. Śiva"
 
 
 @given(st.text(st.sampled_from("kaāhiu:Aw \0\nṁ") | st.characters(exclude_categories=())))

@@ -15,7 +15,7 @@ from xlmindic.text.engine import compile_steps
 from xlmindic.text.normaliser import normalise
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.text.schemes import TABLES
-from xlmindic.text.steps import Compose, DropBeside, Rewrite, Rule
+from xlmindic.text.steps import Compose, DropBeside, InAddresses, Rewrite, Rule
 
 INDIC = st.characters(min_codepoint=0x900, max_codepoint=0xDFF) | st.sampled_from("\u200c\u200d ्ंി്ੱ़ަ")
 ANY_TEXT = st.text(INDIC | st.characters(exclude_categories=()), max_size=40)
@@ -34,6 +34,9 @@ def plainly(step, text):
             )
 
         return re.sub(f"[{''.join(step.dropped)}]+", kept, text)
+    if isinstance(step, InAddresses):
+        address = r"[^\0- ]*(://|@|\.[a-z][a-z])[^\0- ]*"
+        return re.sub(address, lambda word: word[0].translate(str.maketrans(step.letters)), text)
     output, at = "", 0
     while at < len(text):
         key = next(

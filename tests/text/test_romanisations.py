@@ -167,3 +167,42 @@ def test_what_a_scheme_converts(table_file):
     assert found([table_file('[letters]\n"д" = "d"')], "дада") == Conversion("Cyrl", 0.5, True)
     assert found([table_file('[letters]\na = "b"\nb = "a"')], "abba") == Conversion("Latn", 1, False)
     assert found(["iso9"], "12 !") is None
+
+
+VARIANTS = [
+    ("گئے", "گ\u06d3"),
+    ("پانی", "پانی\u200e"),
+    ("پانی", "\u200fپانی"),
+    ("پانی", "پانی\u200b"),
+    ("پانی", "\u202bپـانی\u202c"),
+    ("پَت\u0652ھَر", "پَت\u065bھَر"),
+    ("ش\u06ceر", "شی\u065aر"),
+    ("\u0673ن", "ا\u065fن"),
+    ("خان\u06c0", "خان\u0647\u0654"),
+]
+
+
+@pytest.mark.parametrize("scheme", ["arabic", "abjad"])
+@pytest.mark.parametrize(("usual", "other"), VARIANTS, ids=range(len(VARIANTS)))
+def test_encodings_of_one_word_come_out_alike(scheme, usual, other):
+    assert transliterate(usual, scheme) == transliterate(other, scheme)
+
+
+def test_no_number_changes_its_value_in_ascii():
+    assert (
+        transliterate("6½ kg, 10² m, ½, m², 10⁻²⁴, 5‰", "ascii") == "6.5 kg, 10^2 m, 1/2, m2, 10^-24, 5/1000"
+    )
+
+
+ADDRESSES = "http://shop.kz/search (shah@chat.uz) www.xyz.bbc.com/hindi bbc.in @chand"
+
+
+@pytest.mark.parametrize("scheme", TABLES)
+def test_a_scheme_leaves_addresses_as_they_are(scheme):
+    assert transliterate(ADDRESSES, scheme) == ADDRESSES
+
+
+def test_the_way_back_leaves_addresses_and_takes_either_anusvara():
+    assert transliterate(f"भारत {ADDRESSES} bhārata.", to="ta") == f"பாரத {ADDRESSES} பாரத."
+    assert transliterate("vanaṃ vanaṁ saṃgīta", to="hi") == "वनं वनं संगीत"
+    assert transliterate("shahar shop.kz", "turkic") == "şahar shop.kz"

@@ -34,6 +34,10 @@ RELEASED = {
     ("natural", 1): "930587a293d7d56d",
     ("ascii", 1): "7d82a182a4a70a81",
     ("turkic", 1): "24adfdbe77b56e1b",
+    ("arabic", 2): "9c25c14d72f9c8e2",
+    ("abjad", 2): "967a953b682c97ac",
+    ("ascii", 2): "33e39175edc4d79f",
+    ("turkic", 2): "ca1e4c448989df20",
     ("olchiki", 1): "6c08f4a695bef5a2",
     ("meetei", 1): "269c067ea02975ab",
 }
@@ -81,7 +85,7 @@ def digests():
         )
         if schemes and name not in FIRST_RELEASE:  # every key, and every rule in its own context
             keys = sorted({key for table in pipeline.schemes[0].tables for key, _ in table.entries()})
-            output = pipeline(" ".join([*keys, *hard_words(name, 20_000)]))
+            output = pipeline(" ".join([*keys, *hard_words(f"{name}@{version}", 20_000)]))
         else:
             output = "".join(map(pipeline, texts))
         found[name, version] = hashlib.sha256(output.encode()).hexdigest()[:16]

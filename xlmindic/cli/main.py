@@ -5,6 +5,7 @@ Each command's module imports the heavy libraries inside its function, so that `
 
 import logging
 import os
+import signal
 import sys
 import traceback
 from typing import Annotated, NoReturn
@@ -14,6 +15,7 @@ import typer
 from xlmindic import __version__
 from xlmindic.cli import hardware, launch, measure, runs, study, transliterate
 from xlmindic.core.errors import explain, is_expected, is_permanent
+from xlmindic.core.signals import stopping_on
 
 app = typer.Typer(
     help="Does one script make a better multilingual encoder, and does it treat its languages equally?",
@@ -25,6 +27,7 @@ app = typer.Typer(
 )
 app.command(cls=study.StudyCommand)(study.study)
 app.command(hidden=True)(study.job)
+app.command(hidden=True)(study.feed)
 for command in (
     study.pretrain,
     runs.status,
@@ -61,7 +64,10 @@ def main() -> None:
     # gcsfs logs a traceback for each error that it also raises, which in an outage buries all else.
     logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
     try:
-        app()
+        with stopping_on(signal.SIGINT):
+            app()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except Exception as error:
         _fail(error)
 

@@ -71,9 +71,10 @@ def _print_jobs(found: "Status") -> None:
     if found.jobs:
         counts = collections.Counter(job.state for job in found.jobs)
         title = "Jobs: " + ", ".join(f"{count} {state}" for state, count in counts.items())
-        rows = [[job.name, job.state, job.slurm_id or ""] for job in found.jobs]
-        width = 3 if any(job.slurm_id for job in found.jobs) else 2
-        print_table(title, ["job", "state", "Slurm's id"][:width], [row[:width] for row in rows])
+        rows = [[j.name, j.state, j.slurm_id or "", j.message * (j.state == "queued")] for j in found.jobs]
+        width = 4 if any(row[2] or row[3] for row in rows) else 2
+        columns = ["job", "state", "Slurm's id", "why it waits"]
+        print_table(title, columns[:width], [row[:width] for row in rows])
     for job in found.jobs:
         if job.state == "failed":
             print(f"{job.name} failed: {job.message}\n  Its log is {job.log}")

@@ -103,13 +103,20 @@ def study(
 def job(run: str, name: str) -> None:
     """What `study --slurm` has each job run."""
     from xlmindic.launch.job_records import JobRecord
-    from xlmindic.launch.slurm import do_submitted_job
+    from xlmindic.launch.slurm_job import do_submitted_job
 
     keep_freed_memory()
     try:
         do_submitted_job(JobRecord(RunFolder(run), name))
     except Stopped as stopped:
         raise typer.Exit(128 + stopped.signal) from None
+
+
+def feed(run: str, once: bool = False) -> None:
+    """What submits the jobs for which Slurm's queue had no room."""
+    from xlmindic.launch import submission
+
+    (submission.submit_held if once else submission.keep_feeding)(RunFolder(run))
 
 
 def pretrain(

@@ -54,6 +54,7 @@ class TaskConfig:
     text_column: str | StrictInt | None = None  # a name, or a number from 1
     pair_column: str | StrictInt | None = None  # the second text, or the translation
     label_column: str | StrictInt | None = None
+    language_column: Literal[False] | str | StrictInt | None = None  # false ignores one that is so named
     skip_bad_rows: Flag = False
     class_numbers: Annotated[Literal["shared", "per_language"], ANY_CASE] | None = (
         None  # by default told from the data

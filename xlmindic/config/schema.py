@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import json
 import math
 import sys
 import tomllib
@@ -208,3 +209,18 @@ def _value(text: str, depth: int = 0) -> Any:
         # A shell takes the quotes out of ["hi","bn"].
         is_list = text.startswith("[") and text.endswith("]")
         return [_value(item.strip(), depth + 1) for item in text[1:-1].split(",")] if is_list else text
+
+
+def plain_table(table: Mapping[str, Any]) -> dict[str, Any]:
+    """As TOML would give it, so that tuples, paths and NumPy's numbers serve. None is a key left out."""
+    check_limits(table)
+
+    def convert(value: Any) -> Any:
+        if hasattr(value, "columns") or hasattr(value, "features"):
+            raise XlmindicError("A table of data stands where a setting belongs. Check which key has it.")
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    def given(pairs: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in pairs.items() if value is not None}
+
+    return json.loads(json.dumps(dict(table), default=convert), object_hook=given)

@@ -3,7 +3,7 @@
 import difflib
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class XlmindicError(Exception):
@@ -30,7 +30,7 @@ class Damaged(XlmindicError):
 
 
 class Stopped(KeyboardInterrupt):
-    """Training was asked to stop by a signal, and has saved its state. The same call resumes."""
+    """Work was asked to stop by a signal, and has saved its state. The same call resumes."""
 
     def __init__(self, signal: int) -> None:
         super().__init__(signal)
@@ -39,6 +39,7 @@ class Stopped(KeyboardInterrupt):
 
 _LASTING = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
 _LASTING_NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 _OUT_OF_MEMORY = re.compile(r"(RESOURCE_EXHAUSTED|INTERNAL): .*(out of memory|allocat)", re.IGNORECASE)
 
 
@@ -46,12 +47,38 @@ def is_permanent(error: BaseException) -> bool:
     """Whether the same command would fail again until the user changes something."""
     if isinstance(error, XlmindicError):
         return not isinstance(error, TransientError)
-    if is_out_of_memory(error):
+    if is_out_of_memory(error) or is_disk_full(error):
         return True
     # gcsfs gives a 403 no class of its own.
     return isinstance(error, OSError) and (
         isinstance(error, _LASTING) or error.errno in _LASTING_NUMBERS or str(error).startswith("Forbidden")
     )
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Itself, and each error that led to it."""
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def raise_if_busy(error: BaseException, subject: str) -> None:
+    """A server that limits requests, or fails, says nothing of whether the request was right."""
+    for each in causes(error):
+        status = getattr(getattr(each, "response", None), "status_code", None) or getattr(
+            each, "status", None
+        )
+        if isinstance(status, int) and (status == 429 or status >= 500):
+            why = "limits the rate of requests" if status == 429 else "has a fault"
+            raise TransientError(
+                f"{subject} cannot be read now: the server {why} (HTTP {status}). Wait a few minutes. "
+                "The Hub allows more after `hf auth login`."
+            ) from error
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Or its quota used up. A library that is written in C or Rust passes on only the words."""
+    return any(_DISK_FULL.search(str(each)) for each in causes(error))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -68,6 +95,8 @@ def explain(error: BaseException) -> str:
     if is_out_of_memory(error) and not isinstance(error, XlmindicError):
         remedy = "What was finished is kept. Use a smaller batch or model, or a larger machine."
         return f"out of memory ({first_line(error)}). {remedy}"
+    if is_disk_full(error) and not isinstance(error, XlmindicError):
+        return f"the disk is full ({first_line(error)}). What was finished is kept. Free some space."
     return str(error) or type(error).__name__
 
 

@@ -80,6 +80,8 @@ th tha Thai Thai Tai
 vi vie Vietnamese Latn Vietic
 zh zho Chinese Hans Sinitic
 """
+UNKNOWN_SCRIPT = "Zzzz"
+MULTIPLE = "mul"  # ISO 639's code for text in several languages
 _KNOWN = {code: Language(code, *rest) for code, *rest in (row.split() for row in _TABLE.strip().splitlines())}
 _ALIASES = {"or": "oriya", "pa": "panjabi", "bn": "bangla", "bh": "bihari bih", "gom": "kok", "dv": "divehi"}
 _SPELLINGS = {
@@ -92,8 +94,12 @@ _CODE = re.compile(r"([a-z]+)(?:[_-]([a-z]{4}))?(?:[_-][a-z]{2})?")
 
 
 @functools.cache
-def lookup_language(name: str) -> Language | None:
-    """The language that `hi`, `hin`, `hin_Deva`, `hi-IN` or `Hindi` names, or None."""
+def lookup_language(name: str, any_code: bool = False) -> Language | None:
+    """The language that `hi`, `hin`, `hin_Deva`, `hi-IN` or `Hindi` names, or None.
+
+    Half of all words of three letters are codes, such as `avg` and `dev`. So the rarer ones count only with
+    `any_code`, where the name must be a language's.
+    """
     match = _CODE.fullmatch(name.strip().lower())
     if not match:
         return None
@@ -101,6 +107,8 @@ def lookup_language(name: str) -> Language | None:
     if script and script not in _script_codes():
         return None
     language = _SPELLINGS.get(base) or _from_cldr(base)
+    if language is None and any_code and not script:
+        language = _from_iso639(base)
     if language is None:
         own_code = script and len(base) <= 3
         return Language(f"{base}_{script}", base, base, script) if own_code else None
@@ -110,7 +118,7 @@ def lookup_language(name: str) -> Language | None:
 
 
 def find_language(name: str) -> Language:
-    if language := lookup_language(name):
+    if language := lookup_language(name, any_code=True):
         return language
     raise XlmindicError(
         f"'{name}' is not a known language. Give its ISO 639 code and ISO 15924 script, such as 'hin_Deva'."
@@ -160,3 +168,14 @@ def _from_cldr(base: str) -> Language | None:
     longer = sorted(alias for alias, target in aliases.items() if target == code and len(alias) == 3)
     iso3 = base if len(base) == 3 else longer[0] if longer else base
     return Language(code, iso3, name, likely[code].split("_")[1])
+
+
+def _from_iso639(code: str) -> Language | None:
+    import pycountry
+    from babel.core import get_global
+
+    found = pycountry.languages.get(**{"alpha_2" if len(code) == 2 else "alpha_3": code})
+    if not found or found.scope == "S":  # such as `und`, which is no language
+        return None
+    likely = get_global("likely_subtags").get(code, f"{code}_{UNKNOWN_SCRIPT}")
+    return Language(code, found.alpha_3, found.name, likely.split("_")[1])

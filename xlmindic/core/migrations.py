@@ -25,13 +25,19 @@ _LEFT_OUT: dict[str, Json] = {
     "model": {"keeps_untrained": False},
     "hub_tokenizer": {"marks_restored": False},
     "token_corpus": {"checksums": {}},
-    "geometry": {"checksums": {}},
+    "geometry": {"checksums": {}, "has_sentence_vector": False},
     "report": {"inputs": {}, "checksums": {}},
 }
 # What both releases did, where there is now a key.
 _NO_SUCH_KEYS: dict[str, Json] = {
     "arm": {"normalise": False},
-    "tasks": {"recipe": "preset", "test_examples": "all", "same_text": False, "tune_floors": False},
+    "tasks": {
+        "recipe": "preset",
+        "test_examples": "all",
+        "same_text": False,
+        "tune_floors": False,
+        "language_column": None,
+    },
 }
 _MODERNBERT = {"attention": ["global", "local", "local"], "window": 64}
 _MODERNBERT |= {"global_theta": 160_000.0, "local_theta": 10_000.0}
@@ -73,7 +79,7 @@ def _released() -> Json:
     return (
         own
         | {name: own[name] | keys for name, keys in _NO_SUCH_KEYS.items()}
-        | {"idle keys are refused": False}
+        | {"idle keys are refused": False, "modules.json is read": False}
     )
 
 

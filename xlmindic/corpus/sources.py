@@ -12,8 +12,10 @@ import xxhash
 from fsspec.implementations.local import LocalFileSystem
 
 from xlmindic.config.corpus import Format, Source
-from xlmindic.core.errors import XlmindicError, suggest
-from xlmindic.core.files import COMPRESSIONS
+from xlmindic.core.checksums import fingerprint
+from xlmindic.core.done import Record
+from xlmindic.core.errors import TransientError, XlmindicError, raise_if_busy, suggest
+from xlmindic.core.files import COMPRESSIONS, as_path, cache_folder
 from xlmindic.core.languages import Language, lookup_language, other_spellings
 from xlmindic.data import hub
 
@@ -101,7 +103,15 @@ def source_files(source: Source, language: Language, data: str | None) -> list[S
         return find_files(_fill(source.path, language))
     if data:
         return _data_files(data, language)
-    return _hub_files(source, language)
+    if not re.fullmatch(r"[0-9a-f]{40}", source.revision or ""):
+        return _hub_files(source, language)
+    # A commit's files never change, and a study's hundreds of jobs would each ask the Hub for them.
+    name = fingerprint([source.hub, source.subset, source.split, source.revision, language])
+    listing = Record(as_path(cache_folder()) / "listings" / f"{name}.json", "listing").once(
+        lambda: {"files": [[str(each), each.size, each.checksum] for each in _hub_files(source, language)]}
+    )
+    found = ((fsspec.core.url_to_fs(url), size, checksum) for url, size, checksum in listing["files"])
+    return [SourceFile(fs, path, size, checksum, _stamp(fs, path)) for (fs, path), size, checksum in found]
 
 
 def find_files(pattern: str) -> list[SourceFile]:
@@ -113,6 +123,7 @@ def find_files(pattern: str) -> list[SourceFile]:
             for name, info in sorted(_list(fs, path).items())
         ]
     except Exception as error:  # each file system has errors of its own
+        raise_if_busy(error, pattern)
         raise XlmindicError(
             f"{pattern} cannot be listed ({error}). Check the path and your access."
         ) from None
@@ -199,6 +210,8 @@ def _hub_files(source: Source, language: Language) -> list[SourceFile]:
     try:
         with hub.fetching(source.hub, subset, "To use local text, set `data` or add [[corpus.sources]]."):
             splits = hub.open_subset(source.hub, subset, source.revision).config.data_files
+    except TransientError:
+        raise
     except XlmindicError:
         if subset != source.subset and (other := _other_subset(source, language)):
             return _hub_files(replace(source, subset=other), language)

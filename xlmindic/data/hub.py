@@ -9,7 +9,7 @@ from typing import Any
 
 from upath import UPath
 
-from xlmindic.core.errors import XlmindicError
+from xlmindic.core.errors import XlmindicError, raise_if_busy
 from xlmindic.core.files import as_path, is_folder
 
 Revisions = Callable[..., str | None]  # the commit at which to read a data set, or a branch of it
@@ -25,6 +25,7 @@ def fetching(dataset: str, subset: str | None = None, otherwise: str = _LOCAL_CO
         raise
     except Exception as error:
         title = f"{dataset} ({subset})" if subset else dataset
+        raise_if_busy(error, f"the data set {title}")
         raise XlmindicError(
             f"the data set {title} cannot be read: {str(error)[:300].strip()}\nCheck its id and the network; "
             f"for a gated set, accept its terms and run `hf auth login`. {otherwise}"

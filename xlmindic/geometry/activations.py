@@ -13,7 +13,14 @@ import numpy as np
 from xlmindic.config.evaluation import GeometryConfig, Level
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.progress import track
-from xlmindic.models.encode import Placed, frame, pooled_states
+from xlmindic.models.encode import (
+    Placed,
+    frame,
+    pooled_states,
+    pooling_shares,
+    poolings_of,
+    with_sentence_vector,
+)
 from xlmindic.models.foreign import ForeignModel
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.tokenizer.base import Tokenizer
@@ -30,15 +37,15 @@ class Tokens:
     point_text: np.ndarray  # the number of each point's text
 
 
-def tokenize(model: Pretrained | ForeignModel, texts: Sequence[str], level: Level) -> Tokens:
+def tokenize(model: Pretrained | ForeignModel, texts: Sequence[str], level: Level, longest: int) -> Tokens:
     tokenizer, around = model.tokenizer, model.tokenizer.frame([-1])[0]
     before, after = around.index(-1), around[::-1].index(-1)  # special tokens; a decoder may have none
-    room = model.config.max_length - before - after
+    room = longest - before - after
     framed, truncated, word_starts = [], [], []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         pieces = tokenizer.encode(some := texts[start : start + _TEXTS_AT_ONCE])
         if isinstance(model, Pretrained):
-            framed += frame(model, pieces)
+            framed += frame(model, [ids[:room] for ids in pieces])
         else:
             framed += [np.array(tokenizer.frame(ids[:room])[0], np.int32) for ids in pieces]
         truncated += [len(ids) > room for ids in pieces]
@@ -137,15 +144,15 @@ def _foreign_states(
         every = model.run([framed[at] for at in batch] for batch in batches)
         for batch, states in zip(batches, every, strict=True):
             position = np.tile(np.arange(lengths[batch[0]]), (len(batch), 1))
-            is_real = position < lengths[batch, None]
-            shares = position == 0 if pooling == "first" else is_real / lengths[batch, None]
-            for layer in layers:
-                pooled[layer][batch] = np.einsum("bt,bth->bh", shares, states[layer])
-            each_batch(
-                Placed(np.where(is_real, batch[:, None], -1), position), {at: states[at] for at in layers}
-            )
+            placed = Placed(np.where(position < lengths[batch, None], batch[:, None], -1), position)
+            own = {layer: states[min(layer, model.config.layers)] for layer in layers}
+            for layer, way in poolings_of(model, layers, pooling).items():
+                pooled[layer][batch] = np.einsum(
+                    "bt,bth->bh", pooling_shares(placed, lengths, way), own[layer]
+                )
+            each_batch(placed, own)
             advance(len(batch))
-    return {layer: jnp.asarray(vectors) for layer, vectors in pooled.items()}
+    return with_sentence_vector(model, {layer: jnp.asarray(vectors) for layer, vectors in pooled.items()})
 
 
 @jax.jit

@@ -52,9 +52,9 @@ def find_baseline(models: Sequence[Geometry], name: str | None) -> Geometry:
 
 
 def alignment_gaps(models: Sequence[Geometry], baseline: Geometry) -> list[tuple[Measure, str]]:
-    """Each model's alignment less the baseline's, at their peaks, and its outcome by Holm's rule."""
-    theirs = overall(baseline, ALIGNMENT, peak(baseline))
-    gaps = [overall(model, ALIGNMENT, peak(model)).minus(theirs) for model in models]
+    """Each model's alignment less the baseline's, at their `lead`s, and its outcome by Holm's rule."""
+    theirs = overall(baseline, ALIGNMENT, lead(baseline))
+    gaps = [overall(model, ALIGNMENT, lead(model)).minus(theirs) for model in models]
     corrected = zip(gaps, holm([gap.p_value() for gap in gaps]), strict=True)
     return [(gap, outcome_of(p, float(gap.value), len(gap.seeds) > 1)) for gap, p in corrected]
 
@@ -87,9 +87,14 @@ def peak(geometry: Geometry, code: str | None = None) -> int:
     return int(_alignment(geometry, code).argmax())
 
 
+def lead(geometry: Geometry) -> int:
+    """The place in `layers` by which a model is judged: its own sentence vector, or else its peak."""
+    return len(geometry.layers) - 1 if geometry.has_sentence_vector else peak(geometry)
+
+
 def ranking(geometry: Geometry) -> list[str]:
-    """Languages from the best aligned with the rest to the worst, at the model's peak."""
-    at = peak(geometry)
+    """Languages from the best aligned with the rest to the worst, at the model's `lead`."""
+    at = lead(geometry)
     return sorted(geometry.languages, key=lambda code: -_alignment(geometry, code)[at])
 
 

@@ -27,6 +27,7 @@ from xlmindic.metrics import FEWEST_SENTENCES, each_metric
 from xlmindic.models.config import EncoderConfig
 from xlmindic.models.foreign import ForeignModel, Sizes
 from xlmindic.models.pretrained import Pretrained
+from xlmindic.models.sentence import SentenceConfig
 from xlmindic.tokenizer import fertility
 
 MAX_POINTS = 2_000_000  # the neighbour search takes time as their square
@@ -46,10 +47,15 @@ def check_model(model: Measurable, parallel: Parallel, config: GeometryConfig) -
             raise XlmindicError(f"It holds sentences' vectors, not {config.level}s'. Leave out --level.")
     if isinstance(model, ForeignModel) and model.is_causal and config.pooling == "first":
         raise XlmindicError("A decoder's first token has seen nothing of the sentence. Pool by the mean.")
-    check_geometry(model.config, parallel, config)
+    check_geometry(model.config, parallel, config, None if isinstance(model, Vectors) else model.sentence)
 
 
-def check_geometry(encoder: EncoderConfig | Sizes, parallel: Parallel, config: GeometryConfig) -> None:
+def check_geometry(
+    encoder: EncoderConfig | Sizes,
+    parallel: Parallel,
+    config: GeometryConfig,
+    sentence: SentenceConfig | None,
+) -> None:
     """Raise, before any work, if a model of this shape cannot be measured on these sentences."""
     languages, rows = sorted(parallel.sentences), min(map(len, parallel.sentences.values()), default=0)
     if len(languages) < 2 or rows < FEWEST_SENTENCES:
@@ -62,9 +68,9 @@ def check_geometry(encoder: EncoderConfig | Sizes, parallel: Parallel, config: G
             f"A PCA group names {', '.join(missing)}, which is not measured. "
             f"Choose from: {', '.join(languages)}."
         )
-    layers = _layers(encoder, config)
-    if layers[-1] > encoder.layers:
-        raise XlmindicError(f"There is no layer {layers[-1]}. Choose layers from 0 to {encoder.layers}.")
+    layers, last = _layers(encoder, config, sentence), _last_layer(encoder, config, sentence)
+    if layers[-1] > last:
+        raise XlmindicError(f"There is no layer {layers[-1]}. Choose layers from 0 to {last}.")
     _check_size(len(languages), rows, len(layers), encoder.hidden_size, config.resamples)
 
 
@@ -85,8 +91,17 @@ def _check_points(count: int, kind: str) -> None:
         raise XlmindicError(f"{count:,} {kind} are over the limit of {MAX_POINTS:,}. Measure fewer rows.")
 
 
-def _layers(encoder: EncoderConfig | Sizes, config: GeometryConfig) -> list[int]:
-    return sorted(set(config.layers or range(encoder.layers + 1)))
+def _last_layer(
+    encoder: EncoderConfig | Sizes, config: GeometryConfig, sentence: SentenceConfig | None
+) -> int:
+    """A sentence encoder's own vector counts as one more. It has no words or tokens."""
+    return encoder.layers + bool(sentence and config.level == "sentence")
+
+
+def _layers(
+    encoder: EncoderConfig | Sizes, config: GeometryConfig, sentence: SentenceConfig | None
+) -> list[int]:
+    return sorted(set(config.layers or range(_last_layer(encoder, config, sentence) + 1)))
 
 
 def geometry_folder(home: UPath, identity: str, parallel: Parallel, config: GeometryConfig) -> UPath:
@@ -114,12 +129,17 @@ def measure_geometry(model: Measurable, parallel: Parallel, config: GeometryConf
     """Every metric for every layer and pair of languages, from one forward pass on the local devices."""
     check_model(model, parallel, config)
     # One order, whatever the caller's, so that not even rounding depends on it.
-    sentences, layers = dict(sorted(parallel.sentences.items())), _layers(model.config, config)
+    sentences, own = dict(sorted(parallel.sentences.items())), getattr(model, "sentence", None)
+    layers = _layers(model.config, config, own)
+    own = own if layers[-1] > model.config.layers else None
     if isinstance(model, Vectors):
         pooled = {at: jnp.concatenate([own[at] for own in model.arrays.values()]) for at in layers}
         readings, (measures, projections) = {}, _measure(model.name, list(sentences), pooled, config)
     else:
-        tokens = tokenize(model, [text for texts in sentences.values() for text in texts], config.level)
+        prompt, longest = (own.prompt, own.max_length) if own else ("", model.config.max_length)
+        tokens = tokenize(
+            model, [prompt + text for each in sentences.values() for text in each], config.level, longest
+        )
         readings = _readings(model, sentences, tokens)
         with _point_files(model.config.hidden_size, tokens, config) as files:
             pooled = sentence_vectors(model, tokens, layers, config, files)
@@ -139,6 +159,7 @@ def measure_geometry(model: Measurable, parallel: Parallel, config: GeometryConf
         training_sizes=_training_sizes(model.name, model.training_sizes, config),
         projections=projections,
         measures=measures,
+        has_sentence_vector=bool(own),
     )
 
 
@@ -164,7 +185,7 @@ def _readings(
     }
     cut = tokens.truncated.reshape(len(sentences), -1).sum(1).tolist()
     if sum(cut):
-        warn(f"{model.name}: sentences cut to {model.config.max_length} tokens: {sum(cut):,}.")
+        warn(f"{model.name}: sentences cut to {tokens.lengths.max()} tokens: {sum(cut):,}.")
     return {
         code: Reading(quality[code].fertility, quality[code].unknown, quality[code].length, count)
         for code, count in zip(sentences, cut, strict=True)

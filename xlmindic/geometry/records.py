@@ -11,6 +11,7 @@ from xlmindic.core.files import AnyPath, as_path, atomic_write, csv_text, write_
 from xlmindic.core.progress import track
 from xlmindic.geometry.equality import arm_means, find_baseline
 from xlmindic.geometry.result import Geometry, Measure
+from xlmindic.models.sentence import SENTENCE
 
 _METRICS = ("anisotropy", "cosine", "gamma", "phi", "cka", "cka_debiased", "retrieval", "cosine_centred")
 _KEYS = "model layer metric language_a language_b"
@@ -76,7 +77,7 @@ def _rows(geometry: Geometry, at: int, metric: str, measure: Measure, unstable: 
         "model": geometry.name,
         "layer": geometry.layers[at],
         "metric": metric,
-        "pooling": geometry.pooling,
+        "pooling": SENTENCE if geometry.is_sentence_vector(at) else geometry.pooling,
         "level": geometry.level if metric == "phi" else "sentence",
         "flag": "low_anisotropy" if unstable and metric == "gamma" else "",
     }

@@ -104,6 +104,10 @@ class Geometry:
     training_sizes: dict[str, float]
     projections: list[Projection]  # at the last of `layers`
     measures: dict[str, Measure]
+    has_sentence_vector: bool = False  # whether the last of `layers` is a sentence encoder's own vector
+
+    def is_sentence_vector(self, at: int) -> bool:
+        return self.has_sentence_vector and self.layers[at] == self.layers[-1]
 
     def gamma_is_unstable(self) -> np.ndarray:
         """For each layer, whether anisotropy may be too near 0 to divide by."""

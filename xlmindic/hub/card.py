@@ -51,10 +51,11 @@ class Facts:
 def write_card(model: Pretrained, head: Head | None, facts: Facts, location: str) -> str:
     """`location` is where the usage example loads the model from."""
     pipeline, languages = pipeline_of(model.tokenizer), list(map(find_language, facts.languages))
-    task = head.pipeline if head else "fill-mask"
+    unheaded = "sentence-similarity" if model.sentence else "feature-extraction"
+    task = head.pipeline if head else "fill-mask" if model.has_mlm_head and not model.sentence else unheaded
     metadata = huggingface_hub.ModelCardData(
         language=list(dict.fromkeys(language.code.split("_")[0] for language in languages)),
-        library_name="transformers",
+        library_name="sentence-transformers" if model.sentence else "transformers",
         pipeline_tag=task,
         tags=["xlmindic", model.config.family],
         datasets=list(facts.datasets) or None,

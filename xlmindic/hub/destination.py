@@ -12,6 +12,8 @@ from upath import UPath
 from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import PARTIAL, AnyPath, as_path, atomic_write, write_bytes
+from xlmindic.hub.files import files_in
+from xlmindic.hub.sentence_modules import MODULES
 
 _UNFINISHED = ".xlmindic-unfinished"
 
@@ -43,10 +45,10 @@ def move_into_place(staged: Path, folder: AnyPath) -> None:
     folder = as_path(folder)
     write_bytes(folder / _UNFINISHED, b"")
     for path in _listed(folder):
-        if path.name == "config.json" or PARTIAL.fullmatch(path.name):
+        if path.name in ("config.json", MODULES) or PARTIAL.fullmatch(path.name):
             path.unlink()
-    for own in sorted(staged.iterdir(), key=lambda path: path.name == "config.json"):
-        with own.open("rb") as source, atomic_write(folder / own.name) as target:
+    for name, own in sorted(files_in(staged).items(), key=lambda each: each[0] == "config.json"):
+        with own.open("rb") as source, atomic_write(folder / name) as target:
             shutil.copyfileobj(source, target)
 
 

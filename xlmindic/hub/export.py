@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,15 +13,17 @@ from xlmindic.core.checksums import file_checksum
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, write_text
 from xlmindic.hub import weights
-from xlmindic.hub.files import read_tensors, weight_files
+from xlmindic.hub.files import files_in, write_json
 from xlmindic.hub.integrity import save_weights
 from xlmindic.hub.load import KIND_KEY, Head, load_encoder, load_head
 from xlmindic.hub.normaliser_steps import why_not_compiled
+from xlmindic.hub.sentence_modules import write_sentence
 from xlmindic.hub.tokenizers import pipeline_of, tokenizer_config, tokenizer_json, write_provenance
 from xlmindic.models.config import EncoderConfig
 from xlmindic.models.encode import frame, on_devices, outputs_at
 from xlmindic.models.families import family_of
 from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.models.sentence import SENTENCE, Module
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.text.schemes import Scheme
@@ -36,19 +37,43 @@ def write_model(model: Pretrained, folder: Path, head: Head | None = None) -> No
     """Everything but the card."""
     pipeline = pipeline_of(model.tokenizer)
     length = head.max_length if head else model.config.max_length
-    _write_json(folder / "config.json", transformers_config(model.config, model.tokenizer.special, head))
-    _write_json(
+    config = transformers_config(model.config, model.tokenizer.special, head, model.has_mlm_head)
+    write_json(folder / "config.json", config)
+    write_json(
         folder / "tokenizer_config.json",
         tokenizer_config(model.tokenizer, length, model.config.segment_types > 1),
     )
-    _write_json(folder / "tokenizer.json", tokenizer_json(model.tokenizer))
-    tensors = weights.to_transformers(model.weights, model.config, head.transformers_class if head else None)
+    write_json(folder / "tokenizer.json", tokenizer_json(model.tokenizer))
+    apart = (f"{SENTENCE}.", "classifier.") if model.sentence else ()
+    encoder = {name: array for name, array in model.weights.items() if not name.startswith(apart)}
+    tensors = weights.to_transformers(encoder, model.config, head.transformers_class if head else None)
+    if model.sentence:
+        _write_modules(model, folder, head)
     for name, scheme in schemes_to_call(pipeline).items():
         if scheme.source:
             write_text(folder / name, scheme.source)
-    checksums = {path.name: file_checksum(as_path(path)) for path in sorted(folder.iterdir())}
+    checksums = {name: file_checksum(as_path(path)) for name, path in files_in(folder).items()}
     save_weights(tensors, folder)
     write_provenance(folder, pipeline, checksums)
+
+
+def _write_modules(model: Pretrained, folder: Path, head: Head | None) -> None:
+    """No class of transformers classifies a sentence vector, so a classifier is one more module."""
+    sentence, own = model.sentence, dict(model.weights)
+    assert sentence
+    if head:
+        if any(module.kind == "truncate" for module in sentence.modules):
+            raise XlmindicError(
+                "sentence-transformers would cut this classifier's scores, and not its input. Fine-tune it "
+                'with pooling = "first", or predict with xlmindic.load.'
+            )
+        name, last = f"{SENTENCE}.{len(sentence.modules)}", Module("dense", len(head.labels))
+        own[f"{name}.kernel"] = own["classifier.kernel"] * np.float32(sentence.classifier_scale)
+        own[f"{name}.bias"] = own["classifier.bias"]
+        sentence = dataclasses.replace(
+            sentence, max_length=head.max_length, modules=(*sentence.modules, last)
+        )
+    write_sentence(folder, sentence, own, model.config.hidden_size)
 
 
 def schemes_to_call(pipeline: Pipeline | None) -> dict[str, Scheme]:
@@ -68,9 +93,11 @@ def pinned_normaliser(pipeline: Pipeline | None) -> str:
 
 
 def transformers_config(
-    model: EncoderConfig, special: SpecialIds, head: Head | None = None
+    model: EncoderConfig, special: SpecialIds, head: Head | None = None, has_mlm_head: bool = True
 ) -> dict[str, Any]:
-    family = family_of(model)
+    family, name = family_of(model), "ForMaskedLM" if has_mlm_head else "Model"
+    if head:
+        name = "Model" if head.pooling == SENTENCE else f"For{head.transformers_class}"
     config = {
         "model_type": family.model_type,
         **family.to_transformers(model),
@@ -79,7 +106,7 @@ def transformers_config(
         "eos_token_id": special.sep,
         "cls_token_id": special.cls,
         "sep_token_id": special.sep,
-        "architectures": [f"{family.class_prefix}For{head.transformers_class if head else 'MaskedLM'}"],
+        "architectures": [family.class_prefix + name],
     }
     if head:
         config[family.classifier_dropout_key] = head.dropout
@@ -97,10 +124,6 @@ def transformers_config(
     return config
 
 
-def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
-
-
 @dataclass(frozen=True)
 class Agreement:
     """On one language's held-out lines."""
@@ -111,15 +134,13 @@ class Agreement:
 
 def verify(model: Pretrained, folder: Path, held_out: Mapping[str, Sequence[str]]) -> dict[str, Agreement]:
     """Raises unless the folder gives the model's token ids, weights and logits."""
-    loaded, tensors = load_encoder(str(folder)), read_tensors(weight_files(str(folder)))
-    encoder = weights.from_transformers(tensors, loaded.config, str(folder))
-    loaded = dataclasses.replace(loaded, read_weights=lambda: encoder)
-    _, head = load_head(str(folder), tensors) or (None, {})
+    loaded = load_encoder(str(folder))
+    _, head = load_head(str(folder)) or (None, {})
     agreements = {
         language: _compare_ids(model.tokenizer, loaded.tokenizer, language, lines)
         for language, lines in held_out.items()
     }
-    _compare_weights(model, encoder | head)
+    _compare_weights(model, loaded.weights | head)
     _compare_logits(on_devices(model), on_devices(loaded), held_out)
     return agreements
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import safetensors.numpy
 from flax import serialization, traverse_util
 
 from xlmindic.config.schema import check_limits
-from xlmindic.core.errors import XlmindicError, first_line
+from xlmindic.core.errors import XlmindicError, first_line, raise_if_busy
+from xlmindic.core.files import write_text
 
 Tensors = dict[str, np.ndarray]
 
@@ -25,6 +27,7 @@ def find_file(source: str, name: str) -> Path | None:
     try:
         return Path(huggingface_hub.hf_hub_download(source, name)) if name in _hub_files(source) else None
     except Exception as error:  # the client raises its own errors and those of its HTTP library
+        raise_if_busy(error, source)
         raise XlmindicError(
             f"'{source}' is no folder here, and the Hub did not give it: {first_line(error)} "
             "Check the name and the network; a private or gated model needs `hf auth login`."
@@ -41,7 +44,16 @@ def _hub_files(repository: str) -> frozenset[str]:
         cached = huggingface_hub.try_to_load_from_cache(repository, "config.json")
         if not isinstance(cached, str):
             raise
-        return frozenset(path.name for path in Path(cached).parent.iterdir())
+        return frozenset(files_in(Path(cached).parent))
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """By their paths in it."""
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -93,7 +105,8 @@ def read_tensors(files: list[Path]) -> Tensors:
             raise XlmindicError(
                 f"{path} cannot be read as weights ({first_line(error)}). Fetch it again."
             ) from None
-    return tensors
+    # torch.compile and DistributedDataParallel put these before the names of what they wrap.
+    return {re.sub(r"^module\.|\b_orig_mod\.", "", name): array for name, array in tensors.items()}
 
 
 def _read_flax(path: Path) -> Tensors:

@@ -4,24 +4,25 @@ import functools
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
 import xxhash
 
-from xlmindic.config.evaluation import Pooling
 from xlmindic.config.training import ModelConfig
 from xlmindic.core import progress
-from xlmindic.core.checksums import fingerprint
+from xlmindic.core.checksums import checksum, fingerprint
 from xlmindic.core.errors import Unsupported, XlmindicError
 from xlmindic.hub import weights
-from xlmindic.hub.files import Tensors, find_file, read_settings, read_tensors, weight_files
+from xlmindic.hub.files import find_file, read_settings, read_tensors, weight_files
 from xlmindic.hub.integrity import check_export
+from xlmindic.hub.sentence_modules import read_sentence
 from xlmindic.hub.tokenizers import HubTokenizer, load_tokenizer
 from xlmindic.models.config import EncoderConfig
 from xlmindic.models.families import all_families, family_of
 from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.models.sentence import SENTENCE, SentenceConfig
 from xlmindic.text.normaliser import NORMALISER_VERSION
 
 KIND_KEY = "xlmindic_kind"  # in config.json: two kinds of task may share a class
@@ -37,7 +38,7 @@ class Head:
     labels: Sequence[str]
     dropout: float
     max_length: int
-    pooling: Pooling = "first"
+    pooling: str = "first"
     kind: str | None = None  # of task, if it was fine-tuned here
     reads_two_texts: bool = False
 
@@ -51,6 +52,8 @@ def load_config(source: str) -> EncoderConfig:
             f"{source} has the architecture '{name}'. Supported: {', '.join(most)} and {last}. "
             "`xlmindic geometry` takes any other too."
         )
+    if saved.get("is_causal"):
+        raise Unsupported(f"{source} has is_causal = true, so it is no encoder. Only `geometry` takes it.")
     import transformers
 
     # A config.json leaves out some of the keys that have their family's default.
@@ -91,21 +94,39 @@ def _saved_config(source: str) -> dict[str, Any]:
 
 
 def load_encoder(
-    source: str, schemes: Sequence[str] = (), normaliser: int = NORMALISER_VERSION
+    source: str, schemes: Sequence[str] = (), normaliser: int = NORMALISER_VERSION, modules: bool = True
 ) -> Pretrained:
-    """`schemes` put a transliteration in front of the model's own tokenizer."""
+    """`schemes` put a transliteration in front of the model's own tokenizer.
+
+    Without `modules`, a sentence encoder is read as the plain encoder that it holds.
+    """
     check_export(source)
     config = load_config(source)
-    tokenizer = load_tokenizer(source, schemes, normaliser)
+    tokenizer = load_tokenizer(source, schemes, normaliser, modules)
     _check_fit(tokenizer, config, source)
-    files = weight_files(source)
+    sentence, own = _sentence(source, config)[:2] if modules else (None, {})
+    config, files = replace(config, sentence=sentence), weight_files(source)
+    digests = [*map(file_digest, files), *map(checksum, own.values())]
     return Pretrained(
         name="+".join([source, *schemes]),
         config=config,
         tokenizer=tokenizer,
-        identity=fingerprint([config.identity, tokenizer.identity, [file_digest(path) for path in files]]),
-        read_weights=lambda: weights.from_transformers(read_tensors(files), config, source),
+        identity=fingerprint([config.identity, tokenizer.identity, digests]),
+        read_weights=lambda: weights.from_transformers(read_tensors(files), config, source) | own,
     )
+
+
+def _sentence(source: str, config: EncoderConfig) -> tuple[SentenceConfig | None, Weights, Weights]:
+    """With its modules' weights, and a classifier's. An export of ours has that as its last module."""
+    sentence, own = read_sentence(source, config.hidden_size, config.max_length)
+    if sentence and sentence.pooling == "last":
+        raise Unsupported(f"{source} takes its last token for a text's vector. Only `geometry` does that.")
+    if not (sentence and _saved_config(source).get(KIND_KEY)):
+        return sentence, own, {}
+    *modules, _ = sentence.modules
+    kernel, bias = (own.pop(f"{SENTENCE}.{len(modules)}.{leaf}") for leaf in ("kernel", "bias"))
+    sentence = replace(sentence, modules=tuple(modules))
+    return sentence, own, {"classifier.kernel": kernel / sentence.classifier_scale, "classifier.bias": bias}
 
 
 def _check_fit(tokenizer: HubTokenizer, config: EncoderConfig, source: str) -> None:
@@ -130,7 +151,7 @@ def _check_fit(tokenizer: HubTokenizer, config: EncoderConfig, source: str) -> N
         progress.warn(f"{sizes}. Check that the two belong together.")
 
 
-def load_head(source: str, tensors: Tensors | None = None) -> tuple[Head, Weights] | None:
+def load_head(source: str) -> tuple[Head, Weights] | None:
     """What fine-tuning added to the encoder, if it has a classifier. Its kind of task knows the pipeline."""
     saved = _saved_config(source)
 
@@ -140,12 +161,16 @@ def load_head(source: str, tensors: Tensors | None = None) -> tuple[Head, Weight
         return value
 
     name = str((given("architectures", []) or [""])[0]).partition("For")[2]
-    if name in ("", "MaskedLM", "PreTraining"):
+    sentence, _, added = _sentence(source, config := load_config(source))
+    if added:
+        name = "SequenceClassification"
+    elif name in ("", "MaskedLM", "PreTraining"):
         return None
-    config, tensors = load_config(source), tensors or read_tensors(weight_files(source))
-    if not any(each.startswith(("classifier.", "qa_outputs.")) for each in tensors):
-        return None
-    added = weights.head_from_transformers(tensors, config, name, source)
+    else:
+        tensors, sentence = read_tensors(weight_files(source)), None
+        if not any(each.startswith(("classifier.", "qa_outputs.")) for each in tensors):
+            return None
+        added = weights.head_from_transformers(tensors, config, name, source)
     classes, named = len(added["classifier.bias"]), given("id2label", {})
     # A head with one output scores a candidate, and has no labels.
     labels = (
@@ -157,7 +182,7 @@ def load_head(source: str, tensors: Tensors | None = None) -> tuple[Head, Weight
     family = family_of(config)
     dropout = given(family.classifier_dropout_key, float(config.dropout))
     is_mean = family.mean_pooling and family.mean_pooling.items() <= saved.items()
-    pooling: Pooling = "mean" if is_mean else "first"
+    pooling = SENTENCE if sentence else "mean" if is_mean else "first"
     length, kind = int(min(length, config.max_length)), given(KIND_KEY, "") or None
     return Head(name, None, labels, dropout, length, pooling, kind), added
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from xlmindic.core.groups import group_by
 from xlmindic.text.pipeline import Pipeline
-from xlmindic.text.steps import Compose, DropBeside, Rewrite, Rule, Step
+from xlmindic.text.steps import Compose, DropBeside, InAddresses, Rewrite, Rule, Step
 
 Json = dict[str, Any]
 
@@ -23,6 +23,7 @@ _KEY_END, _BEGUN, _DONE, _GONE, _FIRST_RULE = map(chr, range(0x10F000, 0x10F005)
 TEXT_START = "\U0010efff"
 _ANY_MARKER, _UNKNOWN = r"[\x{10f000}-\x{10fffc}]", "\U0010fffd"
 _NOT_FIRST = f"(?<=[^\\s{TEXT_START}].)"  # the character just matched does not begin a word
+_IN_WORD = r"[^\x00-\x20]"
 # Beyond this many entries a tokenizer would take too long over each sentence.
 _MOST_ENTRIES = 4_000
 # From this many letters on, a marker of their own saves steps.
@@ -63,6 +64,12 @@ def _compile(step: Step) -> Iterable[Json]:
         dropped, beside = _one_of(step.dropped), _one_of(step.neighbours)
         rest_of_run = f"(?<={beside}.){dropped}*|(?<!{dropped}.){dropped}*(?={beside})"
         return [replace(f"{_starting_with(sorted(step.dropped))}(?:{rest_of_run})", "")]
+    if isinstance(step, InAddresses):
+        # A search goes on where the last match ended, or else begins at a word that is an address.
+        start = rf"(?:\G(?!\A)|(?<!{_IN_WORD})(?={_IN_WORD}*?(?:://|@|\.[a-z][a-z])))"
+        return [
+            replace(rf"{start}{_IN_WORD}*?\K{_literal(key)}", to) for key, to in sorted(step.letters.items())
+        ]
     return _long_keys(step.letters) if any(len(key) > 1 for key in step.letters) else _single_letters(step)
 
 

@@ -10,6 +10,7 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from xlmindic.core.errors import XlmindicError
+from xlmindic.hub.files import files_in
 
 _LOG_IN = "Run `hf auth login`, or set HF_TOKEN, with a token that may write."
 _TOKEN = re.compile(r"(?<=Bearer )\S+|hf_\w{16,}")
@@ -45,7 +46,7 @@ def push(folder: Path, repository: Repository) -> str:
     """All of the folder's files in one commit. Returns the repository's address."""
     api = huggingface_hub.HfApi()
     _check_visibility(api, repository)
-    files = [huggingface_hub.CommitOperationAdd(path.name, path) for path in sorted(folder.iterdir())]
+    files = [huggingface_hub.CommitOperationAdd(*each) for each in files_in(folder).items()]
     remedy = "The exported folder is complete. Run the command again."
     with _explained(f"the upload to {repository.id} failed", remedy):
         api.create_repo(repository.id, private=not repository.public, exist_ok=True)

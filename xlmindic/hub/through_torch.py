@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from xlmindic.core.checksums import fingerprint
+from xlmindic.core.checksums import checksum, fingerprint
 from xlmindic.core.errors import XlmindicError, first_line
 from xlmindic.hub.files import read_settings, weight_files
 from xlmindic.hub.load import file_digest
+from xlmindic.hub.sentence_modules import read_sentence
 from xlmindic.hub.tokenizers import HubTokenizer, load_tokenizer
 from xlmindic.models.foreign import ForeignModel, Sizes
 
@@ -50,13 +51,18 @@ def load_through_torch(source: str, schemes: Sequence[str] = ()) -> ForeignModel
     tokenizer = _OwnFrame(read.backend, read.special, read.pipeline, read.marks_restored)
     is_masked = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
     is_causal = text.model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not is_masked
+    sentence, own = read_sentence(source, sizes.hidden_size, sizes.max_length)
+    digests = [*map(file_digest, files), *map(checksum, own.values()), *[sentence] * bool(sentence)]
+    is_causal = is_causal or any(getattr(config, key, False) for key in ("is_decoder", "is_causal"))
     return ForeignModel(
         name="+".join([source, *schemes]),
         config=sizes,
         tokenizer=tokenizer,
-        identity=fingerprint([saved, sizes, tokenizer.identity, list(map(file_digest, files))]),
+        identity=fingerprint([saved, sizes, tokenizer.identity, digests]),
         run=functools.partial(_run, source, sizes),
-        is_causal=(is_causal or getattr(config, "is_decoder", False)) and not config.is_encoder_decoder,
+        is_causal=is_causal and not config.is_encoder_decoder,
+        sentence=sentence,
+        weights=own,
     )
 
 

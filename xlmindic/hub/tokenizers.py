@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import tokenizers
-from tokenizers import AddedToken, Regex, decoders, models, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors
 
 from xlmindic.core.done import Record
 from xlmindic.core.errors import Damaged, XlmindicError
@@ -20,6 +20,7 @@ from xlmindic.hub.checkpoint_tokenizer import read_tokenizer, with_marks_restore
 from xlmindic.hub.files import find_file
 from xlmindic.hub.integrity import PROVENANCE
 from xlmindic.hub.normaliser_steps import TEXT_START, Json, normaliser_steps, replace, why_not_compiled
+from xlmindic.hub.sentence_modules import lowers_case
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.base import SpecialIds, Tokenizer
@@ -80,7 +81,17 @@ class HubTokenizer(Tokenizer):
         return [text.ids for text in self.backend.encode_batch_fast(prepared, add_special_tokens=False)]
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
-        return self.encode([f" {word}" for word in words] if self._word_mark == "Ġ" else words)
+        needs_space = self._word_mark == "Ġ" or self._has_bare_start
+        return self.encode([f" {word}" for word in words] if needs_space else words)
+
+    def encode_first_words(self, words: Sequence[str]) -> list[list[int]]:
+        return self.encode(words) if self._has_bare_start else self.encode_words(words)
+
+    @functools.cached_property
+    def _has_bare_start(self) -> bool:
+        """Whether it puts no ▁ before a text, as Gemma's and mmBERT's do not."""
+        alone, twice, spaced = self.encode(["a", "a a", " a"])
+        return self._word_mark == "▁" and alone + alone != twice == alone + spaced
 
     def with_pipeline(self, pipeline: Pipeline) -> "HubTokenizer":
         changed = HubTokenizer(self.backend, self.special, pipeline, self.marks_restored)
@@ -129,11 +140,15 @@ class HubTokenizer(Tokenizer):
 
 
 def load_tokenizer(
-    source: str, schemes: Sequence[str] = (), normaliser: int = NORMALISER_VERSION
+    source: str, schemes: Sequence[str] = (), normaliser: int = NORMALISER_VERSION, modules: bool = True
 ) -> HubTokenizer:
     """From a Hub id or a folder. `schemes` transliterate the text before the tokenizer sees it."""
     pipeline = pipeline_in_front(source, schemes, normaliser)
     backend, special = read_tokenizer(source)
+    if modules and lowers_case(source):
+        backend.normalizer = normalizers.Sequence(
+            [normalizers.Lowercase(), *filter(None, [backend.normalizer])]
+        )
     # An export of ours reads text just as its model did in training.
     restored = None if find_file(source, PROVENANCE) else with_marks_restored(backend)
     tokenizer = HubTokenizer(restored or backend, special, pipeline, marks_restored=bool(restored))

@@ -47,6 +47,8 @@ def from_transformers(tensors: Mapping[str, np.ndarray], config: EncoderConfig, 
     if (decoder_bias := left.pop(decoder.removesuffix("weight") + "bias", None)) is not None:
         left[parts["mlm.bias"]] = decoder_bias
     copy = left.pop(decoder, None) if config.tied_decoder else None
+    if copy is not None:  # safetensors keeps either name of a tied weight
+        left.setdefault(parts["encoder.embeddings.words"], copy)
     weights: Weights = {}
     missing = {}
     for name, shape in shapes.items():

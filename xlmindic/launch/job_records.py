@@ -1,20 +1,32 @@
 """A job's record in the run folder. It tells how the job fares, never what is done."""
 
+import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from xlmindic.core.checksums import fingerprint
 from xlmindic.core.done import Record
-from xlmindic.core.files import cache_folder, local_path
+from xlmindic.core.files import cache_folder, local_path, write_bytes
 from xlmindic.store.folder import RunFolder
 from xlmindic.study.request import Request
 from xlmindic.study.stage import Job, job_kinds
 
 FOLDER = "_shared/jobs"
 ACTIVE = ("queued", "running")
+HELD = "held"  # in a record, until Slurm's queue has room for it
+_RESERVE, _RESERVED_BYTES = f"{FOLDER}/reserve", 1 << 18
+_NO_WORD = "It was killed, perhaps for lack of memory or with its machine, or else the disk was full."
+
+
+class Live(NamedTuple):
+    """A job that can still run."""
+
+    state: str | None = None  # if its engine tells that
+    slurm_id: str | None = None
+    reason: str = ""  # why it waits
 
 
 @dataclass(frozen=True)
@@ -52,13 +64,23 @@ class JobRecord:
         self.stored.update(state=state, message=message, time=time.time(), **more)
 
 
+def reserve_room(run: RunFolder) -> None:
+    """So that the jobs' records can still say that the disk is full. Zeros might be stored in no room."""
+    if local_path(run.path) and not (run.path / _RESERVE).exists():
+        write_bytes(run.path / _RESERVE, os.urandom(_RESERVED_BYTES))
+
+
+def free_reserve(run: RunFolder) -> None:
+    (run.path / _RESERVE).unlink(missing_ok=True)
+
+
 def _size(log: Path) -> int:
     return log.stat().st_size if log.exists() else 0
 
 
 def stored_jobs(run: RunFolder) -> list[dict[str, Any]]:
     records = (JobRecord(run, name).stored for name in stored_names(run))
-    return [record.read() for record in records if record.is_done()]
+    return sorted((record.read() for record in records if record.is_done()), key=_order)
 
 
 def stored_names(run: RunFolder) -> list[str]:
@@ -66,23 +88,21 @@ def stored_names(run: RunFolder) -> list[str]:
     return ["/".join(path.with_suffix("").parts[len(home.parts) :]) for path in home.rglob("*.json")]
 
 
-def statuses(
-    records: Iterable[Mapping[str, Any]], live: Mapping[str, tuple[str | None, str | None]]
-) -> list[JobStatus]:
-    """`live` has the jobs that can still run, each with its state if the engine tells that, and its id."""
+def statuses(records: Iterable[Mapping[str, Any]], live: Mapping[str, Live]) -> list[JobStatus]:
     found: dict[str, JobStatus] = {}
     for record in sorted(records, key=_order):
         name, state, message = record["name"], record["state"], record["message"]
-        now, slurm_id = live.get(name, (None, record.get("slurm_id")))
-        if name in live:
+        now, slurm_id, reason = live.get(name, Live(None, record.get("slurm_id")))
+        needs = (found[need] for need in record["job"]["needs"] if need in found)
+        cause = next((need for need in needs if need.state not in (*ACTIVE, "done")), None)
+        if name in live and not (state == HELD and cause):
             state = now if now and state != "done" and state != "failed" else state
+            message = reason if reason and state == "queued" else message
         elif state == "running":
-            state, message = "failed", "It was killed, perhaps for lack of memory or with its machine."
+            state, message = "failed", _NO_WORD
         elif state == "queued" and not message and _size(Path(record["log"])) > record["logged"]:
             state, message = "failed", "It could not start."
-        elif state == "queued":
-            needs = (found[need] for need in record["job"]["needs"] if need in found)
-            cause = next((need for need in needs if need.state not in (*ACTIVE, "done")), None)
+        elif state in ("queued", HELD):
             state, message = ("blocked", f"It needs {cause.name}.") if cause else ("cancelled", "")
         found[name] = JobStatus(name, state, message, record["log"], slurm_id)
     return list(found.values())

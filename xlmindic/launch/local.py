@@ -5,6 +5,7 @@ The processes outlive their jobs, so that libraries are imported and programs co
 
 import contextlib
 import graphlib
+import io
 import os
 import queue
 import signal
@@ -19,7 +20,8 @@ from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from xlmindic.core import machine, progress
 from xlmindic.core.accelerators import usable_accelerators
-from xlmindic.core.errors import Stopped, XlmindicError
+from xlmindic.core.errors import Stopped, XlmindicError, explain, is_disk_full
+from xlmindic.core.signals import stopping_on
 from xlmindic.corpus.workers import end_with
 from xlmindic.launch.job_records import JobRecord
 from xlmindic.store.folder import RunFolder
@@ -94,6 +96,7 @@ class Machine(contextlib.AbstractContextManager):
         self.slots, self._workers = len(slots), list(map(_Worker, slots))
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         self._every_core, self._signal = threading.Lock(), 0
+        self._fatal: XlmindicError | None = None  # that every other job would meet too
         for worker in self._workers:
             self._idle.put(worker)
 
@@ -120,19 +123,24 @@ class Machine(contextlib.AbstractContextManager):
                         order.done(name)
         if self._signal:
             raise Stopped(self._signal)
+        if self._fatal:
+            raise self._fatal
 
     def _attempt(self, record: JobRecord, job: Job) -> bool:
         with self._every_core if job.wants_every_core else contextlib.nullcontext():
-            if self._signal:
-                return False
             worker = self._idle.get()
             cores = machine.own_cores() if job.wants_every_core else worker.slot.cores
             try:
-                return worker.process.submit(_do, record, cores).result()
+                return (
+                    not (self._signal or self._fatal) and worker.process.submit(_do, record, cores).result()
+                )
             except BrokenProcessPool:
                 if not self._signal:
                     record.update("failed", "Its process was killed, perhaps for lack of memory.")
                     worker.start()
+                return False
+            except XlmindicError as error:
+                self._fatal = XlmindicError(f"{record.name} failed: {error}")
                 return False
             finally:
                 self._idle.put(worker)
@@ -172,11 +180,11 @@ def _load_libraries() -> None:
     import xlmindic.launch.work  # noqa: F401
 
 
-class _Both:
+class _Files:
     """A job's lines go to its log and to the terminal."""
 
-    def __init__(self, log: IO[str]) -> None:
-        self._files = log, sys.stderr
+    def __init__(self, *files: IO[str]) -> None:
+        self._files = files
 
     def write(self, text: str) -> None:
         for file in self._files:
@@ -192,15 +200,18 @@ def _do(record: JobRecord, cores: list[int]) -> bool:
     from xlmindic.launch import work
 
     machine.take_cores(cores)
-    with record.log.open("a", encoding="utf-8") as log:
-        progress.console.file = _Both(log)  # type: ignore[assignment]
+    # Unbuffered, so that what a full disk refuses is not tried again on closing.
+    with io.TextIOWrapper(record.log.open("ab", buffering=0), "utf-8", write_through=True) as log:
+        progress.console.file = _Files(log, sys.stderr)  # type: ignore[assignment]
         try:
-            with work.stopping_on_sigterm():
+            with stopping_on(signal.SIGTERM):
                 work.do_job(record)
         except Stopped:
             return False
         except Exception as error:
-            progress.console.file = log  # the parent tells the terminal
+            progress.console.file = _Files(log)  # type: ignore[assignment]  # the parent tells the terminal
             work.log_failure(error)
+            if is_disk_full(error):
+                raise XlmindicError(explain(error)) from None
             return False
     return True

@@ -9,14 +9,15 @@ from xlmindic.config.study import Study
 from xlmindic.core import progress
 from xlmindic.core.errors import TransientError, XlmindicError
 from xlmindic.core.files import as_json
-from xlmindic.launch import local, slurm
+from xlmindic.launch import local, slurm, submission
 from xlmindic.launch.ends import conclude, initialise_run, input_copies
-from xlmindic.launch.job_records import JobRecord, statuses, stored_jobs
+from xlmindic.launch.job_records import HELD, JobRecord, reserve_room, statuses, stored_jobs
+from xlmindic.launch.slurm_options import Options
 from xlmindic.report.page import Block
 from xlmindic.store.activity import reporting_activity
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
-from xlmindic.store.locks import locked, locked_jobs
+from xlmindic.store.locks import locked_jobs
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.forecast import flops_per_second, tell_duration
 from xlmindic.study.graph import Node, build_graph, refuse_stale_results, stages_until
@@ -50,7 +51,7 @@ def submit(
     study: Study, run: RunFolder, request: Request, options: Mapping[str, Any]
 ) -> Sequence[Block] | None:
     """With nothing left to submit or wait for, it gives what a run in order would."""
-    until, chosen = request.milestone, slurm.Options(options, run)
+    until, chosen = request.milestone, Options(options, run)
     # A cluster's nodes seldom reach the Hub, so they get copies of the starting models.
     with _planning(study, request, InputCopies(run, with_models=True)) as (arms, waiting):
         nodes, missing = build_graph(arms, stages_until(until), None), list[Job]()
@@ -68,8 +69,10 @@ def submit(
         _record_done(run, request, [node for node in nodes if node.job.name not in waiting], missing)
         if not (missing or waiting):
             return _conclude(study, arms, request)
-        slurm.submit(run, missing, request, chosen, waiting)
+        held = submission.submit(run, missing, request, chosen)
     done = len(nodes) - len(missing) - sum(node.job.name in waiting for node in nodes)
+    if held:
+        progress.say(f"{held} job(s) wait outside Slurm's queue. Each goes in by itself when there is room.")
     progress.say(
         f"Submitted {len(missing)} job(s); {len(waiting)} queued or running already, and {done} done.\n"
         f"Follow them with `xlmindic status {run.path}`, or stop them with `xlmindic cancel {run.path}`."
@@ -85,14 +88,19 @@ def _planning(
     run, chosen = copies.run, {name: study.arms[name] for name in study.choose_arms(request.arm)}
     run.check()
     arms = find_inputs(chosen, copies, request.milestone, study.arms)
-    with locked(run.lock("graph"), f"the jobs of {run.path}"):
-        records = {each["slurm_name"]: each for each in stored_jobs(run) if "slurm_name" in each}
-        queue = slurm.settled_queue(list(records)) if slurm.is_here() else {}
+    with submission.graph_lock(run):
+        records = {each["name"]: each for each in stored_jobs(run)}
+        queue = slurm.settled_queue(records.values()) if slurm.is_here() else {}
+        if not submission.is_fed(run):
+            submission.release_held(run)
+        else:
+            queue |= {name: slurm.Queued("", HELD) for name, each in records.items() if each["state"] == HELD}
         if any(study != Request(**records[name]["request"]).study(run.defaults) for name in queue):
             raise _busy(run, len(queue), " under other settings")
         with locked_jobs(run, [arm.name for arm in arms], []):
             initialise_run(study, arms, request, copies)
-        yield arms, {records[name]["name"]: job for name, job in queue.items()}
+        reserve_room(run)
+        yield arms, queue
 
 
 def _busy(run: RunFolder, count: int, how: str = "") -> XlmindicError:

@@ -6,9 +6,10 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from xlmindic.core import progress
 from xlmindic.core.errors import XlmindicError
-from xlmindic.launch import slurm
-from xlmindic.launch.job_records import ACTIVE, JobStatus, statuses, stored_jobs
+from xlmindic.launch import slurm, submission
+from xlmindic.launch.job_records import ACTIVE, HELD, JobStatus, Live, statuses, stored_jobs
 from xlmindic.store import activity
 from xlmindic.store.contents import read_study
 from xlmindic.store.folder import RunFolder
@@ -16,14 +17,26 @@ from xlmindic.store.folder import RunFolder
 Records = Collection[Mapping[str, Any]]
 
 
-def job_statuses(records: Records, processes: Records) -> list[JobStatus]:
+def job_statuses(run: RunFolder, records: Records, processes: Records) -> list[JobStatus]:
     """`processes` has the activity of those that are alive."""
     owners = {process["pid"] for process in processes}
     # A preempted job records that it was stopped, and Slurm then requeues it.
-    live = slurm.live_jobs([each for each in records if each["state"] in (*ACTIVE, "cancelled")])
-    return statuses(
-        records, live | {each["name"]: (None, None) for each in records if each.get("pid") in owners}
-    )
+    live = _in_slurm([each for each in records if each["state"] in (*ACTIVE, "cancelled")])
+    held = [each["name"] for each in records if each["state"] == HELD]
+    if held and (live or submission.is_fed(run)):
+        live |= dict.fromkeys(held, Live("queued", None, "for room in the queue"))
+    return statuses(records, live | {each["name"]: Live() for each in records if each.get("pid") in owners})
+
+
+def _in_slurm(records: Records) -> dict[str, Live]:
+    """Away from the cluster, the records are taken at their word."""
+    try:
+        queue = slurm.read_queue(records)
+    except XlmindicError as error:
+        progress.warn(f"the jobs are shown as they last recorded themselves: {error}")
+        return {each["name"]: Live(None, each.get("slurm_id")) for each in records if "slurm_name" in each}
+    states = {"PENDING": "queued", "COMPLETING": None}
+    return {name: Live(states.get(job.state, "running"), job.id, job.reason) for name, job in queue.items()}
 
 
 def cancel_jobs(run: RunFolder) -> int:
@@ -37,12 +50,15 @@ def cancel_jobs(run: RunFolder) -> int:
         raise XlmindicError(
             f"The jobs of {run.path} run on another machine. Cancel them there, or with Ctrl-C."
         )
-    names = [each["slurm_name"] for each in records if "slurm_name" in each]
-    slurm.cancel((queue := slurm.read_queue(names)).values())
+    held, queue = 0, dict[str, slurm.Queued]()
+    if any("slurm_name" in each for each in records):
+        with submission.graph_lock(run):
+            held, queue = submission.release_held(run), slurm.read_queue(records)
+            slurm.cancel(queue.values())
     for owner in owners:
         os.kill(owner["pid"], signal.SIGTERM)
-    slurm.settled_queue(names)
+    slurm.settled_queue(records)
     pids = {owner["pid"] for owner in owners}
     while pids and any(each["pid"] in pids for each in activity.live_processes(run)):
         time.sleep(0.2)
-    return len(queue) + sum(each.get("pid") in pids and each["state"] in ACTIVE for each in records)
+    return held + len(queue) + sum(each.get("pid") in pids and each["state"] in ACTIVE for each in records)

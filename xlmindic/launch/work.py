@@ -2,18 +2,16 @@
 
 import contextlib
 import dataclasses
-import signal
 import time
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
 from xlmindic.core import progress
 from xlmindic.core.accelerators import require_gpu
-from xlmindic.core.errors import Stopped, explain, is_expected, is_permanent
+from xlmindic.core.errors import Stopped, explain, is_disk_full, is_expected, is_permanent
 from xlmindic.core.hosts import is_leader, on_leader, together
 from xlmindic.core.machine import keeping_all_memory, use_compilation_cache
-from xlmindic.launch.job_records import JobRecord
+from xlmindic.launch.job_records import JobRecord, free_reserve
 from xlmindic.store.activity import Activity, reporting_activity
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
@@ -50,6 +48,8 @@ def do_job(record: JobRecord) -> None:
         note("cancelled", "It was stopped. What it had finished is kept.")
         raise
     except Exception as error:
+        if is_disk_full(error):
+            free_reserve(record.run)
         note("failed", explain(error), is_permanent=is_permanent(error))
         raise
 
@@ -90,18 +90,3 @@ def _conclude(work: Work) -> None:
 
 def log_failure(error: Exception) -> None:
     progress.say(explain(error) if is_expected(error) else "".join(traceback.format_exception(error)))
-
-
-@contextlib.contextmanager
-def stopping_on_sigterm() -> Iterator[None]:
-    """So that a job lets go of its locks and partial files. Pretraining defers it to a checkpoint."""
-
-    def stop(number: int, _frame: Any) -> None:
-        signal.signal(number, signal.SIG_IGN)
-        raise Stopped(number)
-
-    before = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

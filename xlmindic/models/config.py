@@ -6,6 +6,8 @@ from typing import Any, Literal
 import jax
 from jax.sharding import Mesh
 
+from xlmindic.models.sentence import SentenceConfig
+
 
 @dataclass(frozen=True)
 class EncoderConfig:
@@ -27,11 +29,12 @@ class EncoderConfig:
     dropout: float = 0.0
     attention_dropout: float = 0.0
     tied_decoder: bool = True
+    sentence: SentenceConfig | None = None  # of a sentence encoder
 
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides what it computes."""
-        return dict(vars(self))
+        return {key: value for key, value in vars(self).items() if key != "sentence" or value}
 
     @property
     def head_size(self) -> int:

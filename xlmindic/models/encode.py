@@ -17,6 +17,7 @@ from xlmindic.core.mesh import batch_sharding, make_mesh, replicated
 from xlmindic.models.attention.choice import checked_kernel
 from xlmindic.models.config import Compute, EncoderConfig
 from xlmindic.models.families import model_skeleton
+from xlmindic.models.foreign import ForeignModel
 from xlmindic.models.layers import call_part
 from xlmindic.models.packing import Inputs, Shape, Text, fill, share_out, tokens_at_once
 from xlmindic.models.pretrained import Pretrained, Weights
@@ -33,24 +34,74 @@ class Placed(NamedTuple):
     position: np.ndarray  # its place in that text
 
 
-def encode(model: Pretrained, texts: Sequence[str], layer: int = -1, pooling: str = "mean") -> np.ndarray:
-    """[texts, hidden], from text as people write it. Layer 0 is the embeddings; the mean includes [CLS]."""
-    depths = range(model.config.layers + 1)
+class Reading(NamedTuple):
+    """Where a text's vector is taken. One layer past the last is a sentence encoder's own vector."""
+
+    layer: int
+    pooling: str
+    prompt: str
+    max_length: int
+
+
+def reading_of(model: Pretrained, layer: int | None = None, pooling: str | None = None) -> Reading:
+    """With neither, it is a sentence encoder's own vector, and any other model's mean at the last layer."""
+    config, depths = model.config, range(model.config.layers + 1)
+    if config.sentence and layer is None and pooling is None:
+        return Reading(
+            len(depths), config.sentence.pooling, config.sentence.prompt, config.sentence.max_length
+        )
+    if layer is not None and layer not in range(-len(depths), len(depths)):
+        raise XlmindicError(f"{model.name} has no layer {layer!r}. Choose from 0 to {depths[-1]}.")
+    if pooling not in (None, "mean", "first"):
+        raise XlmindicError(f"pooling is {pooling!r}. Choose 'mean' or 'first'.")
+    return Reading(depths[-1 if layer is None else layer], pooling or "mean", "", config.max_length)
+
+
+def encode(
+    model: Pretrained, texts: Sequence[str], layer: int | None = None, pooling: str | None = None
+) -> np.ndarray:
+    """[texts, width], from text as people write it. Layer 0 is the embeddings; the mean includes [CLS]."""
     if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
         raise XlmindicError("encode takes a list of strings. For one text, pass [text].")
-    if layer not in range(-len(depths), len(depths)):
-        raise XlmindicError(f"{model.name} has no layer {layer!r}. Choose from 0 to {depths[-1]}, or -1.")
-    if pooling not in ("mean", "first"):
-        raise XlmindicError(f"pooling is {pooling!r}. Choose 'mean' or 'first'.")
-    if len(texts) == 0:
-        return np.zeros((0, model.config.hidden_size), np.float32)
-    pieces, longest = model.tokenizer.encode(list(texts)), model.config.max_length
-    if cut := sum(len(ids) + 2 > longest for ids in pieces):
+    reading = reading_of(model, layer, pooling)
+    vectors, are_cut = read_texts(model, texts, reading, tracked=len(texts) > _TRACKED_ABOVE)
+    if cut := sum(are_cut):
         progress.warn(
-            f"{cut:,} of {len(texts):,} texts were cut to the {longest} tokens that {model.name} takes."
+            f"{cut:,} of {len(texts):,} texts were cut to the {reading.max_length} tokens that {model.name} "
+            "takes."
         )
-    run = functools.partial(pooled_states, model, frame(model, pieces), [depths[layer]], pooling)
-    return np.array(run(tracked=len(texts) > _TRACKED_ABOVE)[depths[layer]])
+    return vectors
+
+
+def read_texts(
+    model: Pretrained, texts: Sequence[str], reading: Reading, tracked: bool = True, dtype: str = "float32"
+) -> tuple[np.ndarray, list[bool]]:
+    """Each one's vector, and whether it was cut."""
+    if len(texts) == 0:
+        return read_texts(model, [""], reading, tracked=False)[0][:0], []
+    pieces, room = model.tokenizer.encode([reading.prompt + text for text in texts]), reading.max_length - 2
+    framed = frame(model, [ids[:room] for ids in pieces])
+    pooled = pooled_states(model, framed, [reading.layer], reading.pooling, tracked=tracked, dtype=dtype)
+    return np.array(pooled[reading.layer]), [len(ids) > room for ids in pieces]
+
+
+def pooling_shares(placed: Placed, lengths: np.ndarray, pooling: str) -> np.ndarray:
+    """The weight of each cell of a batch in its text's vector."""
+    length = lengths[placed.text]
+    shares = 1 / length if pooling == "mean" else placed.position == (0 if pooling == "first" else length - 1)
+    return (shares * (placed.text >= 0)).astype(np.float32)
+
+
+def poolings_of(model: Pretrained | ForeignModel, layers: Sequence[int], pooling: str) -> dict[int, str]:
+    """A sentence encoder's own vector is pooled in its own way."""
+    last, sentence = model.config.layers, model.sentence
+    return {layer: sentence.pooling if sentence and layer > last else pooling for layer in layers}
+
+
+def with_sentence_vector(model: Pretrained | ForeignModel, pooled: dict[int, Any]) -> dict[int, jax.Array]:
+    if model.sentence and (own := model.config.layers + 1) in pooled:
+        pooled[own] = model.sentence.vectors(model.weights, pooled[own])
+    return pooled
 
 
 def on_devices(model: Pretrained) -> Pretrained:
@@ -79,30 +130,33 @@ def pooled_states(
     batch_tokens: int = _BATCH_TOKENS,
     each_batch: Callable[[Placed, dict[int, jax.Array]], None] | None = None,
     tracked: bool = True,
+    dtype: str = "float32",
 ) -> dict[int, jax.Array]:
     """[texts, hidden] for each layer, left on the devices. `each_batch` sees the states before pooling."""
     mesh = make_mesh(jax.local_devices())
     weights = {name: array for name, array in model.weights.items() if name.startswith("encoder.")}
     shape, lengths = (len(framed), model.config.hidden_size), np.array(list(map(len, framed)))
-    kernel = checked_kernel(model.config, mesh, "float32", _power_of_two(int(lengths.max())), training=False)
-    skeleton = model_skeleton(model.config, Compute(kernel=kernel))
+    kernel = checked_kernel(model.config, mesh, dtype, _power_of_two(int(lengths.max())), training=False)
+    skeleton = model_skeleton(model.config, Compute(dtype, kernel=kernel))
     encoder = skeleton.bind(jax.device_put(weights, replicated(mesh))).encoder
     sums = {layer: jax.device_put(np.zeros(shape, np.float32), replicated(mesh)) for layer in layers}
+    poolings = poolings_of(model, layers, pooling)
     bar = progress.track(f"Encoding with {model.name}", len(framed), "sentences")
     with bar if tracked else contextlib.nullcontext(lambda _count: None) as advance:
         for inputs, placed in packed_batches(framed, batch_tokens, mesh.size):
             every = encoder.hidden_states(jax.device_put(inputs, batch_sharding(mesh)), call=_call_compiled)
             wanted = itertools.islice(every, max(layers) + 1)
-            states = {depth: x for depth, x in enumerate(wanted) if depth in sums}
-            is_real, is_first = placed.text >= 0, placed.position == 0
-            shares = is_real * (is_first if pooling == "first" else 1 / lengths[placed.text])
+            depths = {layer: min(layer, model.config.layers) for layer in layers}
+            kept = {depth: x for depth, x in enumerate(wanted) if depth in depths.values()}
+            states = {layer: kept[depth] for layer, depth in depths.items()}
+            shares = {layer: pooling_shares(placed, lengths, own) for layer, own in poolings.items()}
             # Waiting for the batch before keeps one in flight, and the progress honest.
             jax.block_until_ready(sums)
-            sums = _pool(sums, states, placed.text, shares.astype(np.float32), mesh)
+            sums = _pool(sums, states, placed.text, shares, mesh)
             if each_batch:
                 each_batch(placed, states)
-            advance(int((is_real & is_first).sum()))
-        return jax.block_until_ready(sums)
+            advance(int(((placed.text >= 0) & (placed.position == 0)).sum()))
+        return jax.block_until_ready(with_sentence_vector(model, sums))
 
 
 def _power_of_two(least: int) -> int:
@@ -138,11 +192,11 @@ def _call_compiled(part: Any, *arguments: Any) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnames="mesh", donate_argnames="sums")
 def _pool(
-    sums: dict[int, jax.Array], states: dict[int, jax.Array], text: jax.Array, shares: jax.Array, mesh: Mesh
+    sums: dict[int, jax.Array], states: dict[int, jax.Array], text: jax.Array, shares: Any, mesh: Mesh
 ) -> dict[int, jax.Array]:
     # Gathering the batch costs less than adding up every device's copy of all the sums.
     states = jax.lax.with_sharding_constraint(states, replicated(mesh))
-    return {layer: sums[layer].at[text].add(states[layer] * shares[..., None]) for layer in sums}
+    return {layer: sums[layer].at[text].add(states[layer] * shares[layer][..., None]) for layer in sums}
 
 
 def fill_mask(model: Pretrained, text: str, top_k: int = 5) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xlmindic.models.sentence import SentenceConfig
 from xlmindic.tokenizer.base import Tokenizer
 
 
@@ -24,5 +25,7 @@ class ForeignModel:
     # From batches of framed texts, each batch's states: a list by layer of [texts, longest, hidden].
     run: Callable[[Iterator[Sequence[np.ndarray]]], Iterator[list[np.ndarray]]]
     is_causal: bool  # so that its first token has seen nothing of the text
+    sentence: SentenceConfig | None = None
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict)  # of its sentence's modules
     pretrain_seed: None = None
     training_sizes: Mapping[str, int] = field(default_factory=dict)

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from flax import nnx
 
 from xlmindic.models.config import EncoderConfig
+from xlmindic.models.sentence import SentenceConfig
 from xlmindic.tokenizer.base import Tokenizer
 
 # Arrays by dotted name. This is what is jitted, sharded and stored, so no file depends on Flax's internals.
@@ -52,6 +53,10 @@ class Pretrained:
         `encoder.*` is always whole. Heads, such as `pooler.*` and `mlm.*`, are there when they were trained.
         """
         return self.read_weights()
+
+    @property
+    def sentence(self) -> SentenceConfig | None:
+        return self.config.sentence
 
     @property
     def has_mlm_head(self) -> bool:

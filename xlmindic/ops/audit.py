@@ -30,8 +30,7 @@ def audit_models(
     """
     if not config.models:
         raise XlmindicError("There is no model to audit. Name one, or list them in geometry.models.")
-    if RunFolder(out).record.exists():
-        raise XlmindicError(f"{out} holds a study, whose report this would replace. Choose another --out.")
+    RunFolder(out).refuse_if_study()
     refuse_idle_gpus()
     use_compilation_cache()
     files = [source for source in config.models if source.lower().endswith(SUFFIX)]

@@ -22,9 +22,9 @@ from xlmindic.core.machine import keeping_all_memory, use_compilation_cache
 from xlmindic.data.tables import name_key
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.report.floors import floor_warnings
-from xlmindic.report.page import Block
+from xlmindic.report.page import Block, Paragraph
 from xlmindic.report.search import search_table
-from xlmindic.report.tables import score_table, score_warnings
+from xlmindic.report.tables import score_tables, score_warnings
 from xlmindic.stats.floors import standings, update_floors
 from xlmindic.stats.scores import Score, update_scores
 from xlmindic.store.folder import FLOORS, SEARCH, RunFolder, SeedFolder
@@ -49,10 +49,7 @@ from xlmindic.tokenizer.losses import warnings_by_source
 
 def find_tasks(sources: Sequence[str], table: dict[str, Any], data: str | None, run: RunFolder) -> list[Task]:
     """Each source is a preset's name, or a folder. Results keep the defaults that they began with."""
-    if run.record.exists():
-        raise XlmindicError(
-            f"{run.path} holds a study, which would overwrite these scores. Choose another --out."
-        )
+    run.refuse_if_study()
     recorded = {key: value for key, value in recorded_table("tasks", run.defaults).items() if value != CHOSEN}
     tasks = [_find_task(source, table, recorded, data, run.defaults) for source in sources]
     if not tasks:
@@ -189,5 +186,8 @@ def _write_results(arm: ArmInputs, task: Task, name: str) -> tuple[list[Score], 
     tried = search.rows(name, task.name, model.pretrain_seed) if search else []
     update_searches(out / SEARCH, tried, arm=name, task=task.name, pretrain_seed=model.pretrain_seed)
     summary: list[Block] = [search_table(tried)] if tried else []
-    summary += [score_table(scores, dev_score(folder), floors), *floor_warnings(standings(scores, floors))]
+    summary += score_tables(scores, dev_score(folder), floors)
+    summary += floor_warnings(standings(scores, floors))
+    if task.withheld:
+        summary.append(Paragraph(f"Each seed's predictions.jsonl is in {Evaluation.latest(folder).folder}"))
     return scores, [*summary, *score_warnings(scores)]

@@ -85,7 +85,7 @@ class _Reader:
         self.jobs = list(filter(None, map(contents.record, jobs)))
         self.live = list(filter(activity.is_alive, self.jobs))
         records = {record["name"]: record for record in filter(None, map(contents.record, graph))}
-        self.graph = job_statuses(records.values(), self.live)
+        self.graph = job_statuses(contents.run, records.values(), self.live)
         self.queued = {
             arm for job in self.graph if job.state in ACTIVE for arm in records[job.name]["job"]["arms"]
         }

@@ -118,11 +118,21 @@ def _alignment(models: Sequence[Geometry], base: Geometry, seeds: Sequence[Geome
         yield _seeds_table(models, seeds)
 
 
+def _role(*models: Geometry) -> str:
+    """Of the layers by which they are judged."""
+    return " or ".join(
+        dict.fromkeys("sentence vector" if each.has_sentence_vector else "peak" for each in models)
+    )
+
+
 def _finding(model: Geometry) -> str:
-    at = equality.peak(model)
+    at = equality.lead(model)
     mean = equality.overall(model, ALIGNMENT, at)
+    where = f"aligns its languages best at layer {model.layers[at]}, where it"
+    if model.has_sentence_vector:
+        where = f"is a sentence encoder. Its own vector, which is shown as layer {model.layers[at]},"
     found = (
-        f"{model.name} aligns its languages best at layer {model.layers[at]}, where it finds a sentence's "
+        f"{model.name} {where} finds a sentence's "
         f"translation {mean.value:.1%} of the time (chance: {mean.chance:.1%})."
     )
     if len(model.languages) == 2:
@@ -137,7 +147,9 @@ def _finding(model: Geometry) -> str:
 def _differences(models: Sequence[Geometry], base: Geometry) -> Iterator[Paragraph]:
     for model, (gap, outcome) in zip(models, equality.alignment_gaps(models, base), strict=True):
         found = _OUTCOMES[outcome].format(model=model.name, baseline=base.name)
-        yield Paragraph(f"With each at its peak, {found}: {_with_interval(gap, signed=True)}.")
+        yield Paragraph(
+            f"With each at its {_role(model, base)}, {found}: {_with_interval(gap, signed=True)}."
+        )
 
 
 def _method(first: Geometry, several: bool) -> str:
@@ -152,7 +164,9 @@ def _method(first: Geometry, several: bool) -> str:
 
 
 def _equality(models: Sequence[Geometry]) -> Iterator[Block]:
-    caption = "How well each language aligns with the rest, at each model's peak layer, with 95% intervals. "
+    caption = (
+        f"How well each language aligns with the rest, at each model's {_role(*models)}, with 95% intervals. "
+    )
     caption += f"The order is that of {models[0].name}.{_sample_of(MOST_NAMED, len(models[0].languages))}"
     yield _figure("geometry-ranking", caption, figures.ranking, models)
     yield from map(_languages_table, models)
@@ -187,7 +201,7 @@ def _pairs(models: Sequence[Geometry]) -> Iterator[Block]:
         "their translation.",
     }
     for metric, caption in captions.items():
-        places = [equality.peak(model) if metric == ALIGNMENT else -1 for model in models[:MOST_SERIES]]
+        places = [equality.lead(model) if metric == ALIGNMENT else -1 for model in models[:MOST_SERIES]]
         text = f"{caption} Languages are in order of family, and white lines part the families."
         yield _figure(f"{metric}-heat-map", text, figures.heat_map, models, metric, places)
 
@@ -208,7 +222,7 @@ def _components(models: Sequence[Geometry]) -> Iterator[Block]:
 
 
 def _means_table(model: Geometry) -> Table:
-    places = {equality.peak(model): "peak"}
+    places = {equality.lead(model): _role(model)}
     places.setdefault(len(model.layers) - 1, "last")
     columns, rows = ["Metric"], [[name] for name in METRIC_NAMES.values()]
     for at, role in places.items():
@@ -220,7 +234,7 @@ def _means_table(model: Geometry) -> Table:
 
 
 def _languages_table(model: Geometry) -> Table:
-    at, rows = equality.peak(model), []
+    at, rows = equality.lead(model), []
     others = ("cka_debiased", "cosine_centred", "gamma", "phi")
     codes = equality.ranking(model)
     for code, alignment in zip(codes, equality.with_the_rest(model, ALIGNMENT, at, codes), strict=True):
@@ -242,28 +256,28 @@ def _languages_table(model: Geometry) -> Table:
 def _contrasts_table(models: Sequence[Geometry]) -> Table:
     rows = []
     for model, trait, metric in itertools.product(models, ("family", "script"), _HEADLINES):
-        if means := equality.contrast(model, metric, equality.peak(model), trait):
+        if means := equality.contrast(model, metric, equality.lead(model), trait):
             values = [_number(float(mean.value)) for mean in means]
             gap = _with_interval(means[0].minus(means[1], same_models=True), signed=True)
             rows.append([model.name, trait, METRIC_NAMES[metric], *values, gap])
     caption = "Pairs that share a family, or a script as written, against those that do not"
     columns = ["Model", "By", "Metric", "Same", "Different", "Gap"]
-    return Table(f"{caption}, at each model's peak", columns, rows)
+    return Table(f"{caption}, at each model's {_role(*models)}", columns, rows)
 
 
 def _sizes_table(models: Sequence[Geometry]) -> Table:
     rows = []
     for model, metric in itertools.product(models, (*_HEADLINES, "gamma")):
-        if found := equality.size_correlation(model, metric, equality.peak(model)):
+        if found := equality.size_correlation(model, metric, equality.lead(model)):
             rho, p, count = found
             rows.append([model.name, METRIC_NAMES[metric], f"{rho:+z.2f}", f"{p:.4f}", str(count)])
     caption = "Rank correlation of a language's training data with its mean with the rest"
     columns = ["Model", "Metric", "Spearman's ρ", "p, uncorrected", "Languages"]
-    return Table(f"{caption}, at each model's peak", columns, rows)
+    return Table(f"{caption}, at each model's {_role(*models)}", columns, rows)
 
 
 def _differences_table(model: Geometry, base: Geometry) -> Table:
-    places = {(equality.peak(model), equality.peak(base)): "peak"}
+    places = {(equality.lead(model), equality.lead(base)): _role(model, base)}
     places.setdefault((len(model.layers) - 1, len(base.layers) - 1), "last")
     columns, rows = ["Metric"], [[name] for name in METRIC_NAMES.values()]
     for (at, base_at), role in places.items():
@@ -278,7 +292,7 @@ def _differences_table(model: Geometry, base: Geometry) -> Table:
 def _seeds_table(models: Sequence[Geometry], seeds: Sequence[Geometry]) -> Table:
     rows = []
     for model in models:
-        at = equality.peak(model)
+        at = equality.lead(model)
         for seed in (each for each in seeds if each.name == model.name):
             values = [_number(equality.by_layer(seed, metric)[at]) for metric in _HEADLINES]
             rows.append([model.name, str(seed.pretrain_seed), str(seed.layers[at]), *values])

@@ -150,7 +150,7 @@ def ranking(models: Sequence[Geometry]) -> Figure:
     figure, axes = panels(2, 2, (3.7, height), share_y=True)
     for panel, metric in zip(axes, ("retrieval", "cka_debiased"), strict=True):
         for index, (model, look) in enumerate(_with_looks(models)):
-            means = equality.with_the_rest(model, metric, equality.peak(model), codes)
+            means = equality.with_the_rest(model, metric, equality.lead(model), codes)
             rows = np.arange(len(codes)) + 0.6 * aside(index, len(models))
             style: dict[str, Any] = look | {"linestyle": "none"}
             low, high = np.array([mean.interval() for mean in means]).T

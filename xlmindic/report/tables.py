@@ -81,10 +81,12 @@ def score_warnings(scores: Sequence[Score]) -> list[Paragraph]:
     return [Paragraph(text, "warning") for text in (*one_class_warnings(scores), *seen_warnings(scores))]
 
 
-def score_table(
+def score_tables(
     scores: Sequence[Score], dev: float | None = None, floors: Sequence[FloorScore] = ()
-) -> Table:
-    """One arm's scores on one task, summed up over its runs."""
+) -> list[Table]:
+    """One arm's scores on one task, summed up over its runs. There are none if the answers are withheld."""
+    if not scores:
+        return []
     rows, beneath = [], group_by(floors, lambda score: (score.floor, score.language, score.metric))
     names = list(dict.fromkeys(score.floor for score in floors))
     any_seen = any(score.unseen_examples not in (None, score.examples) for score in scores)
@@ -106,4 +108,4 @@ def score_table(
     columns = ["language", "metric", "mean", "sd", "majority or chance", *(FLOOR_NAMES[n] for n in names)]
     columns += ["runs", "examples", "truncated", "overlap", "corpus overlap", "unknown"]
     columns += ["unseen, and scored", "whole split"] if any_seen else []
-    return Table(f"{first.arm} on {first.task}, {how}{on_dev}", columns, rows)
+    return [Table(f"{first.arm} on {first.task}, {how}{on_dev}", columns, rows)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 _ERROR_RATES = "wer cer ter hter per der eer ser ler mer aer ece fer fpr fnr error errors err unk oov"
 _COSTS = """loss ppl perplexity pppl pseudoperplexity nll entropy xent bpc bpb bits mae mse rmse rmsle mape
 brier distance divergence kl levenshtein fertility metricx latency time runtime seconds memory"""
+_ALSO_NAMES = ("per", "ser", "fer")  # of persons, and of recognising emotion in speech and in faces
 _GAINS = """accuracy acc f1 f fscore fmeasure em exact precision recall bleu spbleu sacrebleu chrf rouge
 rougel meteor comet bleurt bertscore pearson pearsonr spearman spearmanr kendall correlation corr mcc matthews
 kappa auc auroc auprc map mrr ndcg hits uas las retrieval r2"""
@@ -17,6 +18,7 @@ class Metric:
     is_lower_better: bool | None  # None where the name does not say
     is_fraction: bool = True  # kept as a fraction, and shown in percent
     may_pass_one: bool = False  # as an error rate does, with enough insertions
+    has_two_readings: bool = False  # its name fits a gain and also a cost
 
     @property
     def sign(self) -> int:
@@ -34,16 +36,16 @@ def metric_named(name: str) -> Metric:
     name = re.sub(r"neg(ative)?\W?log\W?likelihood", "nll", name.lower().replace("_", " "))
     words = {*re.findall(r"[a-z]+\d*", name), *re.findall(r"[a-z]{2,}", name)}
     # "per" is the phone error rate only when it stands alone, unlike in "accuracy per class".
-    words -= {"per"} if name != "per" else set()
+    words -= {"per"} if name.strip(" ↑↓") != "per" else set()
+    words -= set(_ALSO_NAMES) if words & set(_GAINS.split()) else set()  # as in "SER accuracy"
     is_gain, is_cost, is_rate = (bool(words & set(each.split())) for each in (_GAINS, _COSTS, _ERROR_RATES))
     is_cost = is_cost or (is_rate and bool(words & {"absolute", "squared", "square"}))
     is_gain = is_gain or bool(re.search(r"\b[pr]@\d", name))
     if "↓" in name or "lower is better" in name:
-        is_lower_better = True
-    elif "↑" in name or "higher is better" in name:
-        is_lower_better = False
-    elif is_gain == (is_cost or is_rate) or words & {"neg", "reduction", "drop", "gap"}:
-        is_lower_better = None
-    else:
-        is_lower_better = not is_gain
-    return Metric(is_lower_better, is_gain or not is_cost, is_rate)
+        return Metric(True, is_gain or not is_cost, is_rate)
+    if "↑" in name or "higher is better" in name:
+        return Metric(False, is_gain or not is_cost)
+    is_reversed = (is_gain or is_cost or is_rate) and bool(words & {"neg", "reduction", "drop", "gap"})
+    if is_reversed or (is_gain and (is_cost or is_rate)) or name in _ALSO_NAMES:
+        return Metric(None, is_gain or not is_cost, is_rate, has_two_readings=True)
+    return Metric(not is_gain if is_gain or is_cost or is_rate else None, is_gain or not is_cost, is_rate)

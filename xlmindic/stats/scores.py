@@ -17,6 +17,7 @@ from xlmindic.core.files import AnyPath, as_path, unquote_cell, write_csv
 from xlmindic.core.languages import lookup_language
 from xlmindic.core.progress import warn
 from xlmindic.core.words import some_of
+from xlmindic.data.in_memory import is_table, records
 from xlmindic.data.tables import name_key, read_table, read_text
 from xlmindic.stats.metric_names import metric_named
 from xlmindic.stats.sheet_layout import EXPECTED, is_empty, is_header
@@ -118,7 +119,7 @@ def read_sheets(sources: Sequence[Any]) -> tuple[list[Score], list[str]]:
     entries, accounts = [], []
     for number, source in enumerate(sources, 1):
         name = "the DataFrame" if len(sources) == 1 else f"DataFrame {number}"
-        table = _frame_rows(source, name) if hasattr(source, "itertuples") else _file_rows(str(source))
+        table = _frame_rows(source, name) if is_table(source) else _file_rows(str(source))
         found, account = read_sheet(*table, COLUMNS)
         entries += found
         accounts.append(account)
@@ -132,6 +133,10 @@ def _file_rows(path: str) -> tuple[str, list[str], dict[str, list[str]]]:
 
 def _frame_rows(frame: Any, name: str) -> tuple[str, list[str], dict[str, list[str]]]:
     """A named index, such as `pivot` leaves, is read as columns."""
+    if not hasattr(frame, "itertuples"):
+        import pandas as pd
+
+        frame = pd.DataFrame([row for _, row in records(frame, name)])
     if frame.empty:
         raise XlmindicError(f"{name} has no scores. Give rows with {EXPECTED}.")
     if named := [level for level in frame.index.names if level is not None and level not in frame.columns]:

@@ -144,7 +144,10 @@ def _other_score_columns(
     others = [at for at in free if not (is_summary(header[at]) or _setting(_key(header[at])))]
     numbers = [at for at in others if _key(header[at]) not in _COUNTS and _are_numbers(columns[at])]
     metrics = [at for at in others if _is_metric(header[at])]
-    metrics = metrics or [at for at in numbers if header[at] and not _key(header[at]).startswith("unnamed")]
+    unknown = [at for at in numbers if header[at] and not _key(header[at]).startswith("unnamed")]
+    # An arrow on one name does not make its neighbours any less scores.
+    if all(re.search("[↑↓]", header[at]) or metric_named(header[at]).has_two_readings for at in metrics):
+        metrics = sorted({*metrics, *unknown})
     return {at: {"metric": header[at]} for at in metrics}
 
 
@@ -169,7 +172,8 @@ def _only_looks_like_code(header: Sequence[str], columns: Sequence[Sequence[str]
 
 
 def _is_metric(name: str) -> bool:
-    return metric_named(name).is_lower_better is not None
+    known = metric_named(name)
+    return known.is_lower_better is not None or known.has_two_readings
 
 
 def _setting(key: str) -> str | None:

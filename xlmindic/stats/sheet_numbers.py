@@ -13,6 +13,9 @@ from xlmindic.stats.metric_names import metric_named
 
 _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d{1,3})?)\s*(%?)")
 _WITH_SPREAD = re.compile(r"[\d%]\s*(±|\+/?-|\(|\$?\\pm)")
+_GROUP_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([., '])(?:\d{2,3}\1)*\d{3}(?:(?!\1)[.,]\d+)?")
+_MARKS = {",": "comma", ".": "point"}
 _GAP = 10  # percentages and fractions of like scores lie 100 times apart
 _HIGHEST_ERROR_RATE = 3
 
@@ -42,10 +45,14 @@ def read_number(text: str, name: str, place: str, in_percent: bool = False) -> f
 def read_values(metric: str, cells: Sequence[Cell], said_percent: bool) -> tuple[list[float], bool]:
     """A sheet's scores of one metric, with shares as fractions, and whether bare numbers were in percent."""
     known = metric_named(metric)
-    values = [read_number(cell.text, metric, cell.place) for cell in cells]
+    if known.has_two_readings:
+        raise XlmindicError(
+            f"{cells[0].place}: '{metric}' may be a score or an error, so which way is better is not known. "
+            f"Name each column for what it is, as in '{metric} F1', or add ↑ or ↓ to its name."
+        )
     if not known.is_fraction:
-        _check_commas(metric, cells)
-        return values, False
+        return [read_number(text, metric, cell.place) for text, cell in _ungrouped(metric, cells)], False
+    values = [read_number(cell.text, metric, cell.place) for cell in cells]
     bare = [(abs(value), cell) for value, cell in zip(values, cells, strict=True) if "%" not in cell.text]
     in_percent = said_percent or _is_percent(metric, [each for each in bare if each[0]])
     if in_percent:
@@ -63,8 +70,12 @@ def _is_percent(metric: str, sizes: Sequence[tuple[float, Cell]]) -> bool:
     small, large = [each for each in sizes if each[0] <= 1], [each for each in sizes if each[0] > 1]
     if not (small and large):
         return bool(large)
-    if metric_named(metric).may_pass_one and max(large)[0] <= _HIGHEST_ERROR_RATE:
-        return False
+    if metric_named(metric).may_pass_one and (highest := max(large))[0] <= _HIGHEST_ERROR_RATE:
+        raise XlmindicError(
+            f"{highest[1].place}: {metric} is {highest[1].text!r}, and its unit is not clear, since an error "
+            f"rate can pass 100%. If the scores are in percent, head them '{metric} (%)'. If they are "
+            "fractions, write them in percent, as 120% for 1.2."
+        )
     if clash := next(_clashes(small, large), None):
         fraction, percent = clash
         raise XlmindicError(
@@ -93,11 +104,22 @@ def _clashes(
             yield cell, min(beside)[1]
 
 
-def _check_commas(metric: str, cells: Sequence[Cell]) -> None:
-    """A share has no thousands, but a perplexity may."""
-    doubtful = [cell for cell in cells if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell.text)]
-    if doubtful and any("." in cell.text for cell in cells):
-        raise XlmindicError(
-            f"{doubtful[0].place}: {metric} is {doubtful[0].text!r}, where others have a decimal point. "
-            "Write it with no comma."
-        )
+def _ungrouped(metric: str, cells: Sequence[Cell]) -> Iterator[tuple[str, Cell]]:
+    """Without marks between thousands, which a perplexity may have. Other cells must show what 1,200 is."""
+    texts = [unicodedata.normalize("NFKC", cell.text) for cell in cells]
+    sure = [text for text in texts if not _GROUP_OR_DECIMALS.fullmatch(text)]
+    decimal = {match[1] for text in sure if (match := re.search(r"([.,])\d*(?:[eE].*)?$", text))}
+    decimal -= {match[1] for text in sure if (match := re.fullmatch(r"[\d]+([.,])\d+(\1\d{3})+", text))}
+    has_hundreds = any(re.fullmatch(r"\d{3}", text) for text in sure)
+    for text, cell in zip(texts, cells, strict=True):
+        if match := _GROUP_OR_DECIMALS.fullmatch(text):
+            mark = match[1]
+            if decimal != {mark} and (mark == "," or decimal or has_hundreds):
+                raise XlmindicError(
+                    f"{cell.place}: {metric} is {cell.text!r}, in which the {_MARKS[mark]} may divide "
+                    f"thousands or begin decimals. Write it with no {_MARKS[mark]}, as "
+                    f"{text.replace(mark, '')}; or with a fourth decimal, as {text.replace(mark, '.')}0."
+                )
+        elif match := _GROUPED.fullmatch(text):
+            text = text.replace(match[1], "")
+        yield text, cell

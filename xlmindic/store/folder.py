@@ -121,6 +121,13 @@ class RunFolder:
     def arms(self) -> list[str]:
         return sorted(path.parent.name for path in self.path.glob("*/arm.json"))
 
+    def refuse_if_study(self) -> None:
+        """For the commands that write results of their own."""
+        if self.record.exists():
+            raise XlmindicError(
+                f"{self.path} holds a study, whose results this would replace. Choose another --out."
+            )
+
     def check(self) -> None:
         """Refuses a folder whose files a study would overwrite, and one from a later release."""
         if self.record.exists():

@@ -19,7 +19,7 @@ from xlmindic.config.evaluation import GeometryConfig, TaskConfig
 from xlmindic.core import progress
 from xlmindic.core.checksums import fingerprint
 from xlmindic.core.done import Record
-from xlmindic.core.errors import Damaged, XlmindicError, first_line
+from xlmindic.core.errors import Damaged, XlmindicError, first_line, raise_if_busy
 from xlmindic.core.files import as_path, atomic_write, write_bytes
 from xlmindic.data import hub
 from xlmindic.data.parallel import Parallel, read_parallel
@@ -70,6 +70,7 @@ class InputCopies:
             try:
                 commit = hub.commit_of(dataset, asked)
             except Exception as error:  # a cached copy may still serve, and otherwise reading says why not
+                raise_if_busy(error, f"the data set {dataset}")
                 progress.warn(f"the revision of {dataset} is not pinned: {first_line(error)}")
                 return None
             return {"dataset": dataset, "asked": asked, "commit": commit}

@@ -1,14 +1,17 @@
 """One job at a time on an arm, a piece of one, or a shared stage. A dead job's lock is free."""
 
 import contextlib
+import errno
 import fcntl
+import functools
+import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
-import filelock
 from upath import UPath
 
 from xlmindic.core import progress
@@ -70,7 +73,26 @@ class Busy(XlmindicError):
 
 
 def _lock(path: UPath) -> "_FileLock | _Lease":
-    return _FileLock(path) if local_path(path) else _Lease(path)
+    if local := local_path(path):
+        local.parent.mkdir(parents=True, exist_ok=True)
+    return _FileLock(local) if local and _has_flock(local.parent.absolute()) else _Lease(path)
+
+
+@functools.cache
+def _has_flock(folder: Path) -> bool:
+    """Lustre and NFS may be mounted without it."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                return False
+            raise
+    return True
+
+
+def is_locked(path: UPath) -> bool:
+    return path.exists() and _lock(path).is_held()
 
 
 @contextlib.contextmanager
@@ -96,20 +118,21 @@ def confirm_locks() -> None:
 class _FileLock:
     """The operating system releases it when its process dies."""
 
-    def __init__(self, path: UPath):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = filelock.FileLock(path.path)
+    def __init__(self, path: Path):
+        self._path = path
+        self._file: IO[bytes] | None = None
 
     def take(self) -> bool:
+        self._file = self._path.open("ab")
         try:
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            return False
-        return True
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+        return not self._file.closed
 
     def is_held(self) -> bool:
         """Several may look at once."""
-        with contextlib.suppress(FileNotFoundError), Path(self._lock.lock_file).open("rb") as file:
+        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -117,11 +140,13 @@ class _FileLock:
         return False
 
     def release(self) -> None:
-        self._lock.release()
+        assert self._file
+        fcntl.flock(self._file, fcntl.LOCK_UN)  # a child process may have the file open too
+        self._file.close()
 
 
 class _Lease:
-    """For object stores, which have no locks. Its holder keeps rewriting it, so a silent one is dead.
+    """For a bucket, or a disk with no locks. Its holder keeps rewriting it, so a silent one is dead.
 
     Only changes are watched, so machines' clocks need not agree.
     """

@@ -12,11 +12,13 @@ import jax
 import safetensors.numpy
 from upath import UPath
 
+from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core import progress
 from xlmindic.core.checksums import checksum, fingerprint
 from xlmindic.core.errors import Damaged, Unsupported, XlmindicError, suggest
 from xlmindic.core.files import as_path, is_file, local_path, write_bytes
 from xlmindic.core.languages import find_language
+from xlmindic.data.in_memory import is_table, items, records
 from xlmindic.hub import tokenizers
 from xlmindic.hub.load import Head, load_encoder, load_head
 from xlmindic.hub.through_torch import load_through_torch
@@ -28,8 +30,9 @@ from xlmindic.models.foreign import ForeignModel
 from xlmindic.models.pretrained import Pretrained, Weights
 from xlmindic.store.folder import RunFolder, SeedFolder
 from xlmindic.tasks.finetune import predict
+from xlmindic.tasks.formats import table_of
 from xlmindic.tasks.kept import FineTuned, load_finetuned
-from xlmindic.tasks.kinds import kind_named, kind_of_class
+from xlmindic.tasks.kinds import TrainedKind, all_kinds, kind_named, kind_of_class
 from xlmindic.tasks.store import latest_record
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
@@ -125,6 +128,17 @@ class Loaded:
         model = dataclasses.replace(self.encoder, read_weights=lambda: self.encoder.weights | weights)
         return on_devices(model), head
 
+    def inputs(self, given: Any) -> list[Any]:
+        """Those of `predict`, from a list or from a table with the columns of its kind of task."""
+        if not is_table(given):
+            return items(given, "the inputs")
+        head, table = self._with_head[1], table_of(records(given, "the table"), "the table", TaskConfig())
+        alike = [kind for kind in all_kinds() if kind.transformers_class == head.transformers_class]
+        named = [kind for kind in alike if table.has(*kind.columns[:-1])]
+        kind = kind_named(head.kind) if head.kind else [*named, kind_of_class(head.transformers_class)][0]
+        assert issubclass(kind, TrainedKind)
+        return kind.inputs(table)
+
     def predict(self, inputs: list[Any]) -> list[Any]:
         model, head = self._with_head
         kind = kind_named(head.kind) if head.kind else kind_of_class(head.transformers_class, *inputs[:1])
@@ -192,9 +206,11 @@ def _load_kept(name: str, schemes: Sequence[str], language: str | None) -> Loade
     return Loaded(source, encoder, lambda: (head_of(tuned), tuned.weights))
 
 
-def resolve_model(name: str, schemes: Sequence[str] = (), normaliser: int = NORMALISER_VERSION) -> Pretrained:
+def resolve_model(
+    name: str, schemes: Sequence[str] = (), normaliser: int = NORMALISER_VERSION, modules: bool = True
+) -> Pretrained:
     if not (folder := _seed_folder(name)):
-        return load_encoder(name, schemes, normaliser)
+        return load_encoder(name, schemes, normaliser, modules)
     if not folder.finished.is_done():
         raise XlmindicError(f"{folder.path} has no finished model. Run its study past the pretrain stage.")
     if folder.path.name != absolute(name).name and (folder.path.parent / "1").exists():

@@ -54,7 +54,7 @@ def find_start(arm: Arm, copies: InputCopies) -> Pretrained | None:
 
 def _read_start(arm: Arm, source: str, run: RunFolder) -> Pretrained:
     schemes = at_recorded_versions(arm.scheme, run.defaults)
-    start = resolve_model(source, schemes, run.normaliser())
+    start = resolve_model(source, schemes, run.normaliser(), run.defaults.get("modules.json is read", True))
     start = normalised(start, run.normaliser()) if arm.normalise else start
     subject = f"model.start_from: the tokenizer of {start.name}"
     if min(dataclasses.astuple(start.tokenizer.special)) < 0:
@@ -106,7 +106,7 @@ class _Finder:
         if arm.geometry and Reads.parallel in reads:
             with _reading("geometry: ", excused):
                 parallel = copies.parallel(arm.geometry, languages, arm.data)
-                check_geometry(shape, parallel, arm.geometry)
+                check_geometry(shape, parallel, arm.geometry, shape.sentence)
         return ArmInputs(name, arm, run, pipeline, view, start, text, tasks, parallel, unread)
 
     def _once(self, function: Any, *arguments: Any) -> Any:

@@ -253,6 +253,6 @@ def _pretrain(
 
 def _first_weights(arm: ArmInputs, config: EncoderConfig, seed: int, corpus: PackedCorpus) -> Weights:
     if arm.start:
-        fresh = bert_weights(config, seed)
+        fresh = bert_weights(dataclasses.replace(config, sentence=None), seed)
         return {name: arm.start.weights.get(name, array) for name, array in fresh.items()}
     return first_weights(config, arm.config.model.init, seed, corpus)

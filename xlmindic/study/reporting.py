@@ -23,7 +23,7 @@ from xlmindic.report import training as training_report
 from xlmindic.report.geometry import geometry_sections
 from xlmindic.report.page import Block, Paragraph, Section, remove_figure, write_page
 from xlmindic.report.search import search_table
-from xlmindic.report.tables import score_table, score_warnings
+from xlmindic.report.tables import score_tables, score_warnings
 from xlmindic.report.text import corpus_table, exposure_table, fertility_blocks, fertility_table
 from xlmindic.stats import comparison as tests
 from xlmindic.stats.floors import FloorScore, Standing, standings, write_floors
@@ -43,7 +43,7 @@ from xlmindic.tasks.store import latest_search
 from xlmindic.tokenizer import fertility
 from xlmindic.tokenizer.fertility import TokenizerQuality
 
-NO_TASKS = "This study has no tasks, so it cannot say which arm is better. Add a [tasks.NAME] table."
+NO_TASKS = "This study has no test scores, so it cannot say which arm is better. Add a [tasks.NAME] table."
 _NO_FLOORS = 'No task has an n-gram floor. Add a [tasks.NAME] table, or "ngrams" to floors.'
 _FERTILITY_LINES = 2000
 _EDITION = 4  # raise it when the outputs are corrected, so that finished runs write theirs again
@@ -128,7 +128,7 @@ def summarise(arms: list[ArmInputs], until: Milestone) -> Sequence[Block]:
         for task in arm.tasks:
             dev = dev_score(arm.folders[0].task(task.name)) if len(arm.seeds) == 1 else None
             scores = results.scores([arm], task)
-            tables.append(score_table(scores, dev, [score for score in floors if score.task == task.name]))
+            tables += score_tables(scores, dev, [score for score in floors if score.task == task.name])
             tables += score_warnings(scores)
     return tables
 

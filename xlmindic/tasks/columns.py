@@ -22,7 +22,10 @@ class Column(NamedTuple):
         return self.shown or self.spellings.partition(" ")[0]
 
 
-TEXT = Column("text sentence sectiontext question review content article news headline", "text_column")
+TEXT = Column(
+    "text sentence sectiontext question review content article news headline tweet comment", "text_column"
+)
+LANGUAGE = Column("language lang languagecode langcode locale", "language_column")
 LABEL = Column(
     "label labels correcttitle answer category class discoursemode topic sentiment", "label_column"
 )
@@ -52,7 +55,7 @@ def cell(value: Any) -> str:
 
 def class_name(label: str) -> str:
     """A spreadsheet may save the class 1 as 1.0."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_key(label))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", name_key(label).replace("\N{MINUS SIGN}", "-"))
 
 
 def as_text(value: Any) -> str:

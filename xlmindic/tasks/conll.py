@@ -12,7 +12,7 @@ from conllu.exceptions import ParseException
 from xlmindic.core.errors import XlmindicError
 from xlmindic.data.delimited import trimmed
 from xlmindic.data.tables import SPREADSHEET_ERRORS, UNCLOSED_QUOTE, split_suffix, too_many_cells
-from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, plain_name
+from xlmindic.tasks.columns import LABEL, LANGUAGE, TEXT, Column, as_text, plain_name
 from xlmindic.tasks.table import SPREADSHEET_ERROR, Fault, TaskTable
 
 WORDS = Column("tokens words token word form", "text_column")
@@ -121,6 +121,8 @@ class WordRows:
             )
         rows = list(zip(self.numbers, _without_prefix(self.column(words)), self.column(tags), strict=True))
         broken = self._broken(words)
+        if (index := table.find(LANGUAGE)) is not None:
+            table.marks_words = not _changes(self.column(index)) <= starts
         for span in spans:
             own = rows[span.start : span.stop]
             if faults := [broken[at] for at in span if at in broken]:

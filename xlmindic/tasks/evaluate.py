@@ -17,6 +17,7 @@ from xlmindic.core.progress import say, track, warn
 from xlmindic.models.config import EncoderConfig, fastest_dtype
 from xlmindic.models.families import family_of, training_defaults
 from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.models.sentence import SENTENCE
 from xlmindic.stats.scores import GRID_SUFFIX, Score
 from xlmindic.tasks.finetune import Diverged, FineTuning, TunedSeed
 from xlmindic.tasks.kinds import TrainedKind
@@ -76,6 +77,8 @@ def _evaluate_shard(model: Pretrained, task: Task, evaluations: Evaluations, arm
 def _asked_recipe(encoder: EncoderConfig, task: Task) -> Recipe:
     family = training_defaults(family_of(encoder), task.defaults)
     recipe = resolve_recipe(task.config, family["recipe"], task.defaults)
+    if encoder.sentence and task.kind.reads_sentence_vector and not task.config.pooling:
+        return dataclasses.replace(recipe, pooling=SENTENCE)
     if issubclass(task.kind, TrainedKind) and task.kind.pools and not task.config.pooling:
         return dataclasses.replace(recipe, pooling=family["pooling"])
     return recipe
@@ -212,7 +215,8 @@ class _FitWork:
         if not task.kind.is_fine_tuned:
             length = task.longest or self.saved.recipe.max_length
             scores, rows = task.kind.score_pretrained(self.model, task, name, length, self._title)
-            self.saved.save(name, None, {"test": {name: scores}, "precision": "float32"}, {name: rows}, {})
+            test = dict.fromkeys(task.scored(self.fit), scores)
+            self.saved.save(name, None, {"test": test, "precision": "float32"}, {name: rows}, {})
             return
         tuning = self._tuning(self.fit)
         facts, steps = self._facts(tuning), tuning.training.steps
@@ -246,10 +250,10 @@ class _FitWork:
 
     def _facts(self, tuning: FineTuning) -> dict[str, Any]:
         """What is reported beside each score, by language and then metric."""
-        facts = {}
-        for code, overlap in self.task.overlap(self.fit).items():
+        facts, overlaps = {}, self.task.overlap(self.fit)
+        for code in self.task.scored(self.fit):
             examples, truncated = self.task.splits[code]["test"], tuning.truncated["test"][code]
-            counts = {"examples": len(examples), "truncated": truncated, "overlap": overlap}
+            counts = {"examples": len(examples), "truncated": truncated, "overlap": overlaps[code]}
             chance = tuning.kind.chance(examples)
             facts[code] = {metric: {"chance": value, **counts} for metric, value in chance.items()}
         return facts
@@ -260,7 +264,7 @@ class _FitWork:
         name, keep_model = self.fit.name, self.task.config.keep_model
         test = {
             code: {metric: {"value": value, **facts[code][metric]} for metric, value in scores.items()}
-            for code, scores in tuning.score("test", tuned.predictions).items()
+            for code, scores in tuning.score("test", {c: tuned.predictions[c] for c in facts}).items()
         }
         result = {"test": test, "dev": tuned.dev, "step": tuned.step, "history": tuned.history}
         result |= {
@@ -290,7 +294,8 @@ class _FitWork:
 
 def _rows(tuning: FineTuning, language: str, predicted: Labels) -> Iterator[dict[str, Any]]:
     for example, guess in zip(tuning.task.splits[language]["test"], predicted, strict=True):
-        yield {"label": tuning.kind.truth(example), "prediction": tuning.kind.shown(guess)}
+        truth = None if language in tuning.task.withheld else tuning.kind.truth(example)
+        yield {"label": truth, "prediction": tuning.kind.shown(guess)}
 
 
 def saved_scores(folder: AnyPath, arm: str) -> list[Score]:
@@ -320,7 +325,10 @@ def texts_to_check(tasks: Sequence[Task]) -> dict[str, Texts]:
 
 def _texts(task: Task, split: str) -> dict[str, list[str]]:
     examples = {code: task.splits[code][split] for code in task.languages(split)}
-    return {code: [text for each in own for text in task.kind.texts(each)] for code, own in examples.items()}
+    return {
+        code: [text for each in own for text in task.kind.texts_in_language(each)]
+        for code, own in examples.items()
+    }
 
 
 def dev_score(folder: AnyPath) -> float | None:

@@ -11,16 +11,20 @@ from xlmindic.core.checksums import file_checksum, fingerprint
 from xlmindic.core.done import Record
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, atomic_write, cache_folder, is_file, is_folder, write_text
-from xlmindic.core.languages import Language, lookup_language
+from xlmindic.core.languages import MULTIPLE, Language, lookup_language
 from xlmindic.core.progress import warn
+from xlmindic.core.words import some_of
 from xlmindic.data import hub
+from xlmindic.data.in_memory import named_labels
 from xlmindic.data.tables import split_suffix
-from xlmindic.tasks.formats import SECOND_SUFFIXES, SUFFIXES, named_labels
+from xlmindic.tasks.formats import SECOND_SUFFIXES, SUFFIXES
 
 SPLITS = ("train", "dev", "test")
 _SPLITS = {"train": "train", "dev": "dev", "val": "dev", "valid": "dev", "validation": "dev", "test": "test"}
-_SPLIT_WORDS = _SPLITS | {"training": "train", "development": "dev", "devel": "dev", "testing": "test"}
+SPLIT_WORDS = _SPLITS | {"training": "train", "development": "dev", "devel": "dev", "testing": "test"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\0-\x7f]+")
+_NOT_DATA = re.compile(r"readme.*|licen[cs]e.*|citation|requirements|dataset_(infos?|dict)", re.IGNORECASE)
+_TREEBANK = re.compile(r"([a-z]{2,3})_\w+-ud-\w+")
 _LAYOUT = "A task is a folder of LANG/train.csv, LANG/dev.csv and LANG/test.csv, or TSV, JSON Lines or CoNLL."
 
 Files = dict[str, dict[str, UPath]]  # by language, then split
@@ -35,25 +39,26 @@ class _Named(NamedTuple):
 def find_files(folder: UPath, prefix: str, language: str | None = None) -> Files:
     """Takes `LANG/train.csv`, `LANG/NAME_train.csv`, `train.LANG.csv` and `PREFIX.LANG/train.csv`.
 
-    `LANG.json` is a test set. `language` is that of files whose name and folder give none.
+    `LANG.json` and `NAME.LANG.json` are test sets. `language` is that of files whose name and folder give
+    none. Without it they are listed under MULTIPLE, and must have a column of languages.
     """
     if not is_folder(folder):
         raise XlmindicError(f"{folder} is not a folder. {_LAYOUT}")
     found: dict[tuple[str, str], dict[UPath, bool]] = {}
-    nameless = []
+    unread = []
     for path in _walk(folder, prefix):
         if named := _parse_name(path):
-            if code := _language(path, named, folder, language):
-                is_plain = named.is_plain and (not named.language or code.startswith(named.language.code))
-                found.setdefault((code, named.split), {})[path] = is_plain
-            else:
-                nameless.append((not named.is_plain, str(path)))
-    if nameless and not (found and min(nameless)[0]):
-        raise XlmindicError(
-            f"{min(nameless)[1]}: neither the file nor its folder names a language. {_LAYOUT}"
-        )
-    for _, name in nameless:
-        warn(f"{name} is not read, because neither it nor its folder names a language.")
+            code = _language(path, named, folder, language) or MULTIPLE
+            is_plain = named.is_plain and (not named.language or code.startswith(named.language.code))
+            found.setdefault((code, named.split), {})[path] = is_plain
+        elif _may_hold_data(path):
+            unread.append(path)
+    if {code for code, _ in found} != {MULTIPLE}:  # beside others, such a name may be a script's output
+        for key in [key for key, paths in found.items() if key[0] == MULTIPLE and not any(paths.values())]:
+            unread += found.pop(key)
+    if unread:
+        names = some_of([str(path).removeprefix(str(folder)).lstrip("/") for path in unread], 20)
+        warn(f"{folder}: not read, for want of one split and a language in the name: {names}.")
     files: Files = {}
     for (code, split), paths in sorted(found.items()):
         files.setdefault(code, {})[split] = _only_one(paths)
@@ -71,7 +76,13 @@ def _walk(folder: UPath, prefix: str) -> Iterator[UPath]:
         if is_file(entry):
             yield entry
         elif own or "." not in entry.name:
-            yield from (path for path in _visible(entry) if is_file(path))
+            yield from _visible(entry)
+
+
+def _may_hold_data(path: UPath) -> bool:
+    stem, suffix, _ = split_suffix(path.name)
+    is_table = suffix and suffix in (*SUFFIXES, *SECOND_SUFFIXES, ".xls", ".ods", ".arrow", ".zip")
+    return is_folder(path) or bool(is_table and not _NOT_DATA.fullmatch(stem))
 
 
 def _visible(folder: UPath) -> list[UPath]:
@@ -80,30 +91,31 @@ def _visible(folder: UPath) -> list[UPath]:
 
 def _parse_name(path: UPath) -> _Named | None:
     stem, suffix, _ = split_suffix(path.name)
-    words = [word for word in _WORD.finditer(stem) if word[0].lower() in _SPLIT_WORDS]
-    if len(splits := {_SPLIT_WORDS[word[0].lower()] for word in words}) != 1:
-        language = lookup_language(stem) if suffix in (".json", ".jsonl") else None
-        if splits and suffix in SUFFIXES:
-            warn(f"{path} is not read, because its name has two splits in it.")
-        return _Named("test", language, True) if language else None
+    words = [word for word in _WORD.finditer(stem) if word[0].lower() in SPLIT_WORDS]
+    if is_folder(path) or len(splits := {SPLIT_WORDS[word[0].lower()] for word in words}) > 1:
+        return None
+    if not splits:
+        language = lookup_language(stem.rpartition(".")[2]) if suffix in (".json", ".jsonl") else None
+        return _Named("test", language, "." not in stem) if language else None
+    if treebank := _TREEBANK.fullmatch(stem):
+        return _Named(splits.pop(), lookup_language(treebank[1], any_code=True), False)
     rest = f"{stem[: words[0].start()]} {stem[words[0].end() :]}".strip("-_. ")
     language = lookup_language(rest)
     is_readable = suffix in (*SUFFIXES, *SECOND_SUFFIXES)
     if (not rest or (language and (is_readable or language.family))) and words[0][0].lower() in _SPLITS:
         return _Named(splits.pop(), language, True)
-    # Beside other words, such as `new` and `tok`, only a common language counts, or one with its script.
+    # Beside other words, such as `new` and `tok`, a language must be common, or have its script or name.
     parts = re.findall(
         r"[A-Za-z]{2,3}[_-][A-Z][a-z]{3}\b|[A-Za-z]+", re.sub(r"(?<=[A-Z][a-z]{3})_", " ", rest)
     )
-    languages = {
-        own for part in parts if (own := lookup_language(part)) and (own.family or not part.isalpha())
-    }
+    languages = {own for part in parts if (own := lookup_language(part)) and (own.family or len(part) > 3)}
     language = languages.pop() if len(languages) == 1 else language
     return _Named(splits.pop(), language, False) if is_readable else None
 
 
 def _language(path: UPath, named: _Named, top: UPath, otherwise: str | None) -> str | None:
-    own, around = named.language, lookup_language(path.parent.name.rpartition(".")[2])
+    own = named.language
+    around = lookup_language(path.parent.name.rpartition(".")[2], any_code=path.parent != top)
     if own and around and (path.parent != top or around.family):
         # A folder hi_Latn says more than hi_train.csv does, and train_new.csv in it is not in Newari.
         adds_script = around.code.startswith(f"{own.code}_")
@@ -157,7 +169,8 @@ def _list_subsets(dataset: str, revision: str | None, prefix: str) -> dict:
         names = hub.subset_names(dataset, revision)
     subsets: dict[str, str] = {}
     for name in names:
-        found = lookup_language(spelling := name.removeprefix(f"{prefix}."))
+        spelling = name.removeprefix(f"{prefix}.")
+        found = lookup_language(spelling, any_code=spelling not in ("all", "raw"))
         # Of two subsets in one language, the one that has its own code wins.
         if found and (found.code not in subsets or spelling in (found.code, found.iso3, found.flores_code)):
             subsets[found.code] = name

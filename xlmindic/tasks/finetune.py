@@ -11,20 +11,22 @@ import jax
 import numpy as np
 import optax
 
-from xlmindic.config.evaluation import Pooling
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.progress import Advance, warn
 from xlmindic.models.config import Compute, EncoderConfig
+from xlmindic.models.dropout import dropout, split_key
 from xlmindic.models.families import family_of, model_skeleton
 from xlmindic.models.layers import INIT_STD, dense_layer
 from xlmindic.models.optimizers import linear_schedule, make_optimizer
 from xlmindic.models.packing import Packed, PackedBatch, pack
 from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.models.sentence import SENTENCE, SentenceConfig
 from xlmindic.models.step import Metrics, TrainState, start_state, train_step
 from xlmindic.tasks.batches import DeviceGrid, TrainingBatches, Vocabulary, scoring_shape, stacked, threads
 from xlmindic.tasks.kinds import TaskKind, TrainedKind
 from xlmindic.tasks.presets import Recipe
 from xlmindic.tasks.task import Fit, Labels, Task
+from xlmindic.tokenizer.base import Tokenizer
 
 _MOST_CHECKS = 10
 
@@ -46,23 +48,38 @@ class Network:
     kind: type[TrainedKind]
     labels: int
     head_dropout: float = 0.0
-    pooling: Pooling = "first"
+    pooling: str = "first"
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         pretrained = model_skeleton(self.config, self.compute).shapes
         outputs = self.kind.output_count(self.labels)
         shapes = {name: shape for name, shape in pretrained.items() if name.startswith("encoder.")}
-        shapes |= family_of(self.config).head_shapes(self.config, self.kind.pools)
-        return shapes | {
-            "classifier.kernel": (self.config.hidden_size, outputs),
-            "classifier.bias": (outputs,),
-        }
+        width = self.config.hidden_size
+        if sentence := self.sentence:
+            shapes, width = shapes | sentence.shapes(width), sentence.size(width)
+        else:
+            shapes |= family_of(self.config).head_shapes(self.config, self.kind.pools)
+        return shapes | {"classifier.kernel": (width, outputs), "classifier.bias": (outputs,)}
+
+    @property
+    def sentence(self) -> SentenceConfig | None:
+        return self.config.sentence if self.pooling == SENTENCE else None
+
+    def coder(self, tokenizer: Tokenizer, max_length: int, labels: Sequence[str]) -> TrainedKind:
+        coder = self.kind(tokenizer, max_length, labels)
+        coder.prompt = self.sentence.prompt if self.sentence else ""
+        return coder
 
     def logits(self, weights: Weights, batch: PackedBatch, key: jax.Array | None = None) -> jax.Array:
         """[output positions, classes] in float32. A key turns dropout on."""
         model = model_skeleton(self.config, self.compute).bind(weights)
-        pooling = self.pooling if self.kind.pools else None
-        inputs = model.classifier_inputs(weights, batch, pooling, self.head_dropout, key)
+        if sentence := self.sentence:
+            encoder_key, head_key = split_key(key, 2)
+            vectors = sentence.vectors(weights, model.encoder.read(batch, sentence.pooling, encoder_key))
+            inputs = dropout(sentence.classifier_scale * vectors, self.head_dropout, head_key)
+        else:
+            pooling: Any = self.pooling if self.kind.pools else None
+            inputs = model.classifier_inputs(weights, batch, pooling, self.head_dropout, key)
         return dense_layer(weights, "classifier", inputs)
 
     def on(self, grid: DeviceGrid, length: int, training: bool) -> "Network":
@@ -158,7 +175,9 @@ class FineTuning:
         assert issubclass(task.kind, TrainedKind)
         self.model, self.task = model, task
         labels = task.kind.head_labels(task, fit)
-        self.kind = kind = task.kind(model.tokenizer, task.longest or recipe.max_length, labels)
+        head = (len(labels), recipe.classifier_dropout, recipe.pooling)
+        network = Network(model.config, Compute(precision), task.kind, *head)
+        self.kind = kind = network.coder(model.tokenizer, task.longest or recipe.max_length, labels)
         self.languages = {"train": fit.train, "dev": fit.train, "test": fit.test}
         encoded = {
             (split, code): [example.compact() for example in kind.encode(task.splits[code][split])]
@@ -185,8 +204,7 @@ class FineTuning:
         shape = scoring_shape(dev + test, self.batches.devices)
         self.packed = {"dev": pack(dev, shape), **({"test": pack(test, shape)} if test else {})}
 
-        config, dropout = self.vocabulary.config, recipe.classifier_dropout
-        network = Network(config, Compute(precision), task.kind, len(labels), dropout, recipe.pooling)
+        network = replace(network, config=self.vocabulary.config)
         steps = recipe.steps or (recipe.epochs or 1) * self.batches.steps_per_epoch
         self.training = Training(network, recipe, steps, len(self.batches.units[0]))
         # Dev is scored at even spaces: once an epoch, up to a limit, and always at the last step.
@@ -308,7 +326,7 @@ def predict(
     labels: Sequence[str],
     max_length: int,
     inputs: Iterable[Any],
-    pooling: Pooling = "first",
+    pooling: str = "first",
 ) -> list[Any]:
     """One answer for each input, in float32 and among all of `labels`. The model's weights hold the head."""
     if not issubclass(kind, TrainedKind):
@@ -323,12 +341,13 @@ def predict(
             raise XlmindicError(f"input {index}, {repr(given)[:60]}: {error}") from None
     if not examples:
         return []
-    coder = kind(model.tokenizer, min(max_length, model.config.max_length), labels)
+    network = Network(model.config, Compute(), kind, len(labels) * kind.has_labels, pooling=pooling)
+    coder = network.coder(model.tokenizer, min(max_length, model.config.max_length), labels)
     encoded = coder.encode(examples)
     if cut := sum(example.truncated for example in encoded):
         warn(f"{cut:,} of {len(encoded):,} input(s) are cut to {coder.max_length} tokens.")
     vocabulary = Vocabulary(encoded, model.config)
-    network = Network(vocabulary.config, Compute(), kind, len(labels) * kind.has_labels, pooling=pooling)
+    network = replace(network, config=vocabulary.config)
     weights, shapes = vocabulary.shrink(model.weights), network.shapes()
     if any(name not in weights or weights[name].shape != shape for name, shape in shapes.items()):
         raise XlmindicError(

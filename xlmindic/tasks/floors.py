@@ -51,7 +51,9 @@ def ngram_floor(
         test: Fitted = {}
         with track(f"The n-gram floor of {arm} on {task.name}", len(task.fits), "models") as advance:
             for fit in task.fits:
-                test |= (_trained if task.kind.is_fine_tuned else _unsupervised)(task, fit, pipeline)
+                if scored := tuple(task.scored(fit)):
+                    fitted = _trained if task.kind.is_fine_tuned else _unsupervised
+                    test |= fitted(task, fit._replace(test=scored), pipeline)
                 advance()
         return {"test": test}
 

@@ -8,8 +8,10 @@ from upath import UPath
 
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.errors import XlmindicError
+from xlmindic.core.files import AnyPath, as_path
 from xlmindic.core.jsonl import json_object, json_values
 from xlmindic.data.delimited import trimmed, usual_width
+from xlmindic.data.in_memory import named_labels
 from xlmindic.data.tables import read_bytes, read_rows, read_text, split_suffix
 from xlmindic.tasks.columns import Column, plain_name
 from xlmindic.tasks.table import Fault, TaskTable
@@ -20,15 +22,14 @@ SUFFIXES = (".csv", ".tsv", *_JSON_SUFFIXES, ".parquet", ".conll", ".bio", ".iob
 SECOND_SUFFIXES = (".xlsx", ".xlsm", ".conllu", ".iob2", ".bioes", ".bilou")
 _MOST_COLUMNS = 1000
 _ROWS_ABOVE_HEADER = 30
-_OTHER_NAMES = "id index idx sno srno title tweet comment type target word token tag pos sentenceid"
+_OTHER_NAMES = "id index idx sno srno title type target word token tag pos sentenceid"
 
 
 def open_table(path: UPath, config: TaskConfig, headers: Sequence[Sequence[Column]]) -> TaskTable:
     """A line that names all the columns of one of `headers` is the header."""
     suffix = split_suffix(path.name)[1]
     if suffix == ".parquet":
-        empty = TaskTable([], [], "row", is_typed=True, path=path, config=config)
-        table = _of_records(empty, enumerate(_parquet_rows(path), 1))
+        table = table_of(enumerate(_parquet_rows(path), 1), path, config)
     elif suffix in _JSON_SUFFIXES:
         table = _of_json(TaskTable([], [], is_typed=True, path=path, config=config))
     else:
@@ -36,6 +37,10 @@ def open_table(path: UPath, config: TaskConfig, headers: Sequence[Sequence[Colum
     if len(table.header) > _MOST_COLUMNS:
         raise _too_wide(path)
     return table
+
+
+def table_of(records: Iterable[tuple[int, Any]], name: AnyPath, config: TaskConfig) -> TaskTable:
+    return _of_records(TaskTable([], [], "row", is_typed=True, path=as_path(name), config=config), records)
 
 
 def _too_wide(path: UPath) -> XlmindicError:
@@ -158,14 +163,3 @@ def _parquet_rows(path: UPath) -> Iterator[dict[str, Any]]:
     except (pyarrow.ArrowException, ValueError) as error:
         raise XlmindicError(f"{path} is not a whole Parquet file ({error}). Copy it again.") from None
     return named_labels(dataset)
-
-
-def named_labels(dataset: Any) -> Iterator[dict[str, Any]]:
-    """The rows of a `datasets` data set, with each class number replaced by the name that it declares."""
-    kinds = {column: getattr(kind, "feature", kind) for column, kind in (dataset.features or {}).items()}
-    names = {column: dict(enumerate(kind.names)) for column, kind in kinds.items() if hasattr(kind, "names")}
-    for row in dataset:
-        for column, name in names.items():
-            value = row[column]
-            row[column] = [name.get(item) for item in value] if isinstance(value, list) else name.get(value)
-        yield row

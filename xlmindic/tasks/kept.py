@@ -1,6 +1,6 @@
 """The fine-tuned models that an evaluation has kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import safetensors.numpy
 from upath import UPath
@@ -10,6 +10,7 @@ from xlmindic.core.files import AnyPath, as_path
 from xlmindic.models.config import EncoderConfig
 from xlmindic.models.families import stored_config
 from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.models.sentence import SENTENCE
 from xlmindic.stats.scores import Score
 from xlmindic.tasks.presets import Recipe
 from xlmindic.tasks.store import MODEL, Evaluation
@@ -67,10 +68,11 @@ def load_finetuned(folder: AnyPath, language: str | None = None, seed: int | Non
         weights = safetensors.numpy.load(records[best].read_file(MODEL))
     except safetensors.SafetensorError:
         raise Damaged(records[best].file(MODEL), records[best].remedy) from None
+    config = stored_config(settings["config"])
     return FineTuned(
         kind=kind,
         labels=tuple(result["labels"]),
-        config=stored_config(settings["config"]),
+        config=config if saved.recipe.pooling == SENTENCE else replace(config, sentence=None),
         weights=weights,
         recipe=saved.recipe,
         languages=tuple(settings["fits"][fit]),

@@ -10,6 +10,7 @@ from xlmindic.core.defaults import Defaults
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import as_path, is_folder
 from xlmindic.core.groups import group_by
+from xlmindic.core.languages import MULTIPLE
 from xlmindic.core.progress import say
 from xlmindic.data.hub import Revisions
 from xlmindic.data.parallel import read_parallel
@@ -40,8 +41,7 @@ def find_task_files(
     `revision` gives the commit at which to read a Hub data set; without it, the newest is read.
     """
     config = with_preset(name, config, data)
-    wanted = config.languages or languages
-    wanted = wanted and [*wanted, *config.train_languages]
+    wanted = _wanted(config, languages)
     prefix, preset = config.preset or name, preset_of(config)
     only = config.languages[0] if len(config.languages) == 1 else None
     folder = as_path(config.path) if config.path else None
@@ -65,14 +65,14 @@ def find_task_files(
         raise XlmindicError(
             f"task '{name}' is not a preset, and has no 'path' or 'dataset'. {suggest(name, PRESETS)}"
         )
-    missing = [code for code in (*config.languages, *config.train_languages) if code not in files]
-    chosen = {code: paths for code, paths in files.items() if not wanted or code in wanted}
-    if missing or not chosen:
-        has = f" It has {', '.join(files)}." if files else ""
-        raise XlmindicError(
-            f"task '{name}' has no data in {', '.join(missing or wanted or ())}.{has} Change the languages."
-        )
-    return chosen
+    chosen = {code: paths for code, paths in files.items() if not wanted or code in (*wanted, MULTIPLE)}
+    # A language that no file is named for may be in another's column of languages.
+    return files if not chosen or {*config.languages, *config.train_languages} - files.keys() else chosen
+
+
+def _wanted(config: TaskConfig, languages: Sequence[str] | None) -> list[str] | None:
+    wanted = config.languages or languages
+    return [*wanted, *config.train_languages] if wanted else None
 
 
 def _parallel_files(
@@ -102,43 +102,71 @@ def load_task(
 ) -> Task:
     """`files` are those that `find_task_files` gave, or copies of them."""
     files = dict(files or find_task_files(name, config, languages, data))
-    config, kinds, notes = with_preset(name, config, data), all_kinds(), []
+    config, notes = with_preset(name, config, data), []
     if config.preset == "inltkh" and not config.languages and len(files) > 1 and "te" in files:
         del files["te"]
         notes.append(
             "te is left out, because IndicGLUE's copy is really ACTSA. Name it in 'languages' to keep it."
         )
-    read: dict[tuple[str, str], SplitFile] = {}
-    splits: dict[str, dict[str, list[Example]]] = {code: {} for code in files}
-    for code, paths in files.items():
-        for split, path in paths.items():
-            read[code, split] = file = SplitFile(path, config, kinds, code)
-            notes += [f"{code} {split}: {note}." for note in file.notes]
-            # A language that is only there to train on is not scored.
-            if split != "test" or code in (config.languages or files):
-                splits[code][split] = file.examples
+    read, splits = _read_files(name, config, files, _wanted(config, languages))
+    notes += [f"{title}: {note}." for title, file in read.items() for note in file.notes]
     task = Task(name, _one_kind(list(read.values())), config, splits, tuple(notes))
+    counts = {code: [len(own.get(split, ())) for split in SPLITS] for code, own in splits.items()}
+    for code in splits.keys() - set(config.languages or splits):  # it is only there to train on
+        splits[code].pop("test", None)
     _check_splits(task)
     task = _with_dev(task.kind.checked(task))
     task = dataclasses.replace(task, notes=(*task.notes, *_remarks(task)))
-    for line in (*_how_read(task, read), *task.notes):
+    for line in (*_how_read(task, list(read.values()), counts), *task.notes):
         say(f"{name}: {line}")
     return task
 
 
-def _how_read(task: Task, read: dict[tuple[str, str], SplitFile]) -> Iterator[str]:
+def _read_files(
+    name: str, config: TaskConfig, files: Files, wanted: Sequence[str] | None
+) -> tuple[dict[str, SplitFile], dict[str, dict[str, list[Example]]]]:
+    """Each file under a title, and the examples by language and split."""
+    read: dict[tuple[str, str], SplitFile] = {}
+    kinds, trained = all_kinds(), list[SplitFile]()
+    for split in SPLITS:
+        for code, path in ((code, paths[split]) for code, paths in files.items() if split in paths):
+            known = {
+                "is_test": split == "test",
+                "trained": trained * (split != "train"),
+                "wanted": wanted or (),
+            }
+            read[code, split] = SplitFile(path, config, kinds, code, **known)  # type: ignore[arg-type]
+        trained = trained or [file for (_, own), file in read.items() if own == "train"]
+    splits: dict[str, dict[str, list[Example]]] = {}
+    sources: dict[tuple[str, str], SplitFile] = {}
+    for (_, split), file in (read := dict(sorted(read.items()))).items():
+        for code, examples in file.by_language.items():
+            other = sources.setdefault((code, split), file)
+            if splits.setdefault(code, {}).setdefault(split, examples) != examples:
+                raise XlmindicError(
+                    f"{other.path} and {file.path} both hold the {code} {split} split. Keep its rows in one."
+                )
+    missing = [code for code in (*config.languages, *config.train_languages) if code not in splits]
+    if missing or not splits:
+        found = sorted({code for file in read.values() for code in file.languages})
+        has = f" It has {', '.join(found)}." if found else ""
+        raise XlmindicError(
+            f"task '{name}' has no data in {', '.join(missing or wanted or ())}.{has} Change the languages."
+        )
+    titled = {f"{code} {split}".removeprefix(f"{MULTIPLE} "): file for (code, split), file in read.items()}
+    return {title: file for title, file in titled.items() if file.examples}, dict(sorted(splits.items()))
+
+
+def _how_read(task: Task, read: list[SplitFile], counts: dict[str, list[int]]) -> Iterator[str]:
     """Files that were read alike share a line."""
     yield f"read as {task.kind.name}."
-    for layout, own in group_by(read.values(), lambda file: file.layout).items():
+    for layout, own in group_by(read, lambda file: file.layout).items():
         more = f" and {len(own) - 1} more" if own[1:] else ""
         yield f"{own[0].path.parent.name}/{own[0].path.name}{more}: {layout}."
-    counts = (
-        f"{code} " + "/".join(str(len(read[code, s].examples)) if (code, s) in read else "-" for s in SPLITS)
-        for code in task.splits
-    )
-    yield f"examples in {'/'.join(SPLITS)}: {', '.join(counts)}."
-    code, split = min(read, key=lambda key: SPLITS.index(key[1]))
-    first = read[code, split].examples[0]
+    sizes = (f"{code} " + "/".join(str(size or "-") for size in own) for code, own in counts.items())
+    yield f"examples in {'/'.join(SPLITS)}: {', '.join(sizes)}."
+    code, split = next((code, split) for split in SPLITS for code in task.languages(split))
+    first = task.splits[code][split][0]
     texts = " | ".join(map(_short, [first.text, *task.kind.texts(first)[1:6]]))
     yield f"the first example of {code} {split}: {texts}, labelled {_short(' '.join(first.labels))}."
 
@@ -219,6 +247,8 @@ def _remarks(task: Task) -> Iterator[str]:
     untrained = set(task.languages()) - set(task.languages("train"))
     if untrained and task.kind.is_fine_tuned and task.config.protocol == "multilingual":
         yield f"{', '.join(sorted(untrained))}: no train split, so the score is zero-shot."
+    if task.withheld:
+        yield f"{', '.join(task.withheld)}: the test answers are withheld: predictions, and no score."
     yield from task.kind.remarks(task)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from xlmindic.config.evaluation import Kind, Pooling, TaskConfig
+from xlmindic.config.evaluation import Kind, TaskConfig
 from xlmindic.core.defaults import Defaults
 
 
@@ -21,7 +21,7 @@ class Recipe:
     epochs: int | None = 20
     steps: int | None = None
     max_length: int = 512
-    pooling: Pooling = "first"
+    pooling: str = "first"  # as the key has it, or "sentence" for a sentence encoder's own vector
     embedding_learning_rate: float | None = None
 
 

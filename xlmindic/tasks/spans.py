@@ -32,14 +32,18 @@ def align(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Aligned]:
     }
     listed = list(distinct)
     pieces = dict(zip(listed, tokenizer.encode_words(listed), strict=True))
+    starts = [
+        text[own[0][0][0] : end] for text, own in zip(texts, words, strict=True) if own for _, end in own[0]
+    ]
+    first_pieces = dict(zip(starts, tokenizer.encode_first_words(starts), strict=True))
     aligned = []
     for text, own in zip(texts, words, strict=True):
         ids, characters, tokens = list[int](), list[tuple[int, int]](), list[tuple[int, int]]()
         for units in own:
-            begins = units[0][0]
-            whole, first = pieces[text[begins : units[-1][1]]], 0
+            begins, known = units[0][0], first_pieces if units is own[0] else pieces
+            whole, first = known[text[begins : units[-1][1]]], 0
             for unit in units if whole else ():
-                so_far = pieces[text[begins : unit[1]]]
+                so_far = known[text[begins : unit[1]]]
                 shared = next(
                     (n for n, (a, b) in enumerate(zip(so_far, whole, strict=False)) if a != b), None
                 )

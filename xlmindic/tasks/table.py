@@ -1,5 +1,6 @@
 """A task's file as named columns, and the account of what was used and what was left out."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,13 +10,17 @@ from upath import UPath
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.errors import XlmindicError
 from xlmindic.data.delimited import trimmed
+from xlmindic.data.in_memory import missing_value
 from xlmindic.data.tables import SPREADSHEET_ERRORS, UNCLOSED_QUOTE, Table, repeats_header, too_many_cells
-from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, cell, holds_text, plain_name
+from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, cell, holds_ids, holds_text, plain_name
 from xlmindic.tasks.presets import preset_of
 from xlmindic.tasks.task import Example
 
 SPREADSHEET_ERROR = "a spreadsheet's error, such as #N/A"
 _SAMPLE_ROWS = 1000
+_PRINTED = re.compile(
+    r"""(array\()?\[ *(['"{].*['"}]|[-\d\s,.]+) *\](.*\))?|\{['"]\w+['"]: .*\}""", re.DOTALL
+)
 
 Examples = Iterator[tuple[int, Example]]  # each with the number of its first row
 
@@ -35,6 +40,7 @@ class TaskTable(Table):
     spoilt: int = 0  # examples that the faults cost
     left_out: dict[str, list[int]] = field(default_factory=dict)  # rows, by the reason
     remarks: list[str] = field(default_factory=list)
+    marks_words: bool = False  # its column of languages changes within a sentence
 
     @property
     def indices(self) -> range:
@@ -54,7 +60,7 @@ class TaskTable(Table):
     def chosen(self, column: Column) -> str:
         """The name or number that the task's key gives it."""
         value = getattr(self.config, column.key, None)
-        return "" if value is None else str(value)
+        return "" if value is None or value is False else str(value)
 
     def find(self, column: Column) -> int | None:
         chosen, names = self.chosen(column), list(map(plain_name, self.header))
@@ -83,8 +89,71 @@ class TaskTable(Table):
                 f"{self.path}: {self.title(index)} would be both {others[0].role} and {column.role}. "
                 f"{self.outline()} Set text_column and label_column to two of them."
             )
+        self.check_not_printed(index)
         self.used[column] = index
         return index
+
+    def check_not_printed(self, index: int) -> None:
+        """`to_csv` prints a list, and NumPy prints only the ends of a long one."""
+        cells = [value for value in self.values(index) if value and isinstance(value, str)]
+        if 2 * sum(bool(_PRINTED.fullmatch(each)) for each in cells) > len(cells):
+            raise XlmindicError(
+                f"{self.path}: the cells of {self.title(index)} are printed lists or objects, such as "
+                f"{cells[0][:60]!r}. Save the data as JSON Lines, which keeps them whole: with a data set's "
+                'to_json, or a DataFrame\'s to_json(path, orient="records", lines=True).'
+            )
+
+    def texts_and_classes(self, *columns: Column) -> tuple[list[int], list[int]]:
+        """By their cells: the columns of text, and the others that hold no ids, the least varied first.
+
+        The names or keys of `columns`, of which the last is the label, overrule the cells.
+        """
+        *texts, label = map(self.find, columns)
+        named = [index for index in texts if index is not None]
+        filled = {index: list(filter(None, self.sample(index))) for index in self.indices}
+        free = [index for index, cells in filled.items() if cells and index not in (*named, label)]
+        free.sort(key=lambda at: (len({*map(str.lower, filled[at])}), sum(map(len, filled[at]))))
+        if len(self.header) == 2 and not self.has_header:  # a name or a word is no less a text
+            found = named or free[-1:]
+        else:
+            free = [index for index in free if not holds_ids(filled[index])]
+            found = [*named, *sorted(filter(self.holds_text, free))]
+        return found, [index for index in free if index not in found] if label is None else [label]
+
+    def unknown_layout(self, texts: Sequence[int], classes: Sequence[int]) -> XlmindicError:
+        """With the keys for the reading that its cells suggest."""
+        lacking = "text" if classes else "label"
+        if not (texts and classes):
+            return XlmindicError(
+                f"{self.path} has no column that is clearly the {lacking}. {self.outline()} If it has a text "
+                "and a label, set text_column and label_column to their names, or to their numbers from 1."
+            )
+        varied = [index for index in classes if len({*self.sample(index)}) > 1] or classes
+        label = min(varied, key=lambda index: all(map(str.isdecimal, self.sample(index))))  # names first
+        for index in (*texts, label):
+            self.check_not_printed(index)
+        keys = [*zip(("text_column", "pair_column"), texts, strict=False), ("label_column", label)]
+        return XlmindicError(
+            f"{self.path} is in no layout that is known. {self.outline()} Say which to read, as in: "
+            f"{', '.join(f'{key} = {self.key_value(index)}' for key, index in keys)}."
+        )
+
+    def texts_in(self, columns: Sequence[Column]) -> list[tuple[Any, ...]]:
+        """Each row's values in these columns, which must be its only ones of text. For `predict`."""
+        found = [0] if len(columns) == len(self.header) == 1 else list(map(self.find, columns))
+        others = [index for index in self.indices if index not in found and self.holds_text(index)]
+        if None in found or (others and len(columns) == 1):
+            roles = " and ".join(column.role for column in columns)
+            raise XlmindicError(
+                f"{self.path} has no column that is clearly the {roles}. {self.outline()} Pass only the "
+                f"column{'s, under those names' if columns[1:] else ' itself'}."
+            )
+        self.used |= {column: at for column, at in zip(columns, found, strict=True) if at is not None}
+        rows = [(number, self.fields(cells)) for number, cells in self.rows]
+        for number, fields in rows:
+            if empty := [column for column in columns if fields[column] is None]:
+                raise self.missing(number, self.used[empty[0]])
+        return [tuple(fields[column] for column in columns) for _, fields in rows]
 
     def unused(self) -> list[int]:
         used = {self.indices[index] for index in self.used.values()}
@@ -121,6 +190,9 @@ class TaskTable(Table):
             return f"Its columns are {self.titles(self.indices)}."
         cells = next(cells for _, cells in self.rows if len(cells) >= len(self.header))
         return f"It begins {' | '.join(each[:30] for each in cells[:12])!r}."
+
+    def missing(self, number: int, index: int) -> XlmindicError:
+        return missing_value(f"{self.path}, {self.unit} {number}, {self.title(index)}")
 
     def leave_out(self, number: int, why: str) -> None:
         self.left_out.setdefault(why, []).append(number)

@@ -69,6 +69,16 @@ class Task:
             return [Fit(language, (language,), (language,)) for language in self.languages()]
         return [Fit("all", self.config.train_languages or self.languages("train"), self.languages())]
 
+    @functools.cached_property
+    def withheld(self) -> list[str]:
+        """The languages whose test examples have no answers. They get predictions, and no score."""
+        has_answers = any(column.key == "label_column" for column in self.kind.columns)
+        tests = {code: self.splits[code]["test"] for code in self.languages() if has_answers}
+        return [code for code, own in tests.items() if not any(any(each.labels) for each in own)]
+
+    def scored(self, fit: Fit) -> list[str]:
+        return [code for code in fit.test if code not in self.withheld]
+
     def truncated(self, split: str, language: str, are_cut: Sequence[bool]) -> int:
         """The count of examples that lost text: to `same_text`, or to the model's own limit."""
         return sum(map(max, are_cut, self.cut.get((split, language), are_cut)))
@@ -115,7 +125,8 @@ class Task:
     def with_fields(self, **fields: Any) -> "Task":
         """For those that change no example."""
         changed = replace(self, **fields)
-        vars(changed).update(data=self.data, trained_on=self.trained_on)  # they are slow to compute again
+        # They are slow to compute again.
+        vars(changed).update(data=self.data, trained_on=self.trained_on, tested_on=self.tested_on)
         return changed
 
 

@@ -108,21 +108,22 @@ def _record(folder: AnyPath) -> Record:
 def _rescored(folder: AnyPath, saved: Sequence[Score], task: Task, seen: Seen) -> Iterator[Score]:
     evaluation, sets = (
         Evaluation.latest(folder),
-        {code: ScoredSet(task, code, seen) for code in task.languages()},
+        {code: ScoredSet(task, code, seen) for fit in task.fits for code in task.scored(fit)},
     )
     counted: dict[tuple[str, int | None], tuple[dict[str, Counts], int | None]] = {}
     for fit in task.fits if evaluation.is_fine_tuned else ():
         for seed in evaluation.seeds:
             predictions = evaluation.predictions(fit.name, seed)
-            if predictions is None and not all(sets[code].is_whole for code in fit.test):
+            if predictions is None and not all(sets[code].is_whole for code in task.scored(fit)):
                 result = evaluation.result(fit.name, seed)
                 raise XlmindicError(
                     f"{result.path.parent} has no predictions, so it cannot be scored on the unseen "
                     f"examples. {result.remedy}"
                 )
             for code, own in (predictions or {}).items():
-                counted[code, seed] = sets[code].counts(own), sets[code].classes_predicted(own)
-    for score in saved:
+                if code in sets:
+                    counted[code, seed] = sets[code].counts(own), sets[code].classes_predicted(own)
+    for score in (each for each in saved if each.language in sets):
         counts, classes = counted.get((score.language, score.seed), ({}, None))
         if outcomes := unpack_outcomes(score.outcomes):
             counts = {score.metric: Counts.of(outcomes[1])}

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xlmindic.core.errors import XlmindicError
-from xlmindic.text.steps import Compose, DropBeside, Rewrite, Step
+from xlmindic.text.steps import Compose, DropBeside, InAddresses, Rewrite, Step
 
 _CODE_POINTS = 0x110000
 LONGEST_DECOMPOSITION = 4
-COMPOSE, DROP_BESIDE, REWRITE, REWRITE_SEQUENCES = range(4)
+COMPOSE, DROP_BESIDE, REWRITE, REWRITE_SEQUENCES, IN_ADDRESSES = range(5)
 DROPPED, NEIGHBOUR = 1, 2
 
 # Two neighbours trigger a step when the first one's bits and the second one's share a bit of the step's.
@@ -73,6 +73,10 @@ def assemble(steps: Sequence[Step]) -> Assembly:
             own_symbols["group"][_codes(step.dropped)] = DROPPED
             triggers["second"][_codes(step.dropped)] |= _DROPPED
             rows.append((DROP_BESIDE, _DROPPED, 1))
+        elif isinstance(step, InAddresses):
+            own_symbols["row"][_codes(step.letters)] = _codes(step.letters.values())
+            triggers["second"][_codes("/@.")] |= (bit := 1 << next(letter_bits))
+            rows.append((IN_ADDRESSES, bit, 1))
         else:
             tables.add(step, own_symbols)
             growth = max(len(output) for _, output in step.entries())

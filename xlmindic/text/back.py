@@ -2,6 +2,7 @@
 
 import functools
 import re
+import string
 import unicodedata
 from collections.abc import Callable, Mapping
 from importlib import resources
@@ -25,12 +26,27 @@ _VIRAMAS_PLACE = 0x4D  # in each block that has several
 _UNUSUAL_NUKTA = "\u0324"
 # With the rare nukta before an aspirate's h, the keys that hold it are never tried on other aspirates.
 _NUKTA_FIRST = Rewrite({f"{stop}h{_UNUSUAL_NUKTA}": f"{stop}{_UNUSUAL_NUKTA}h" for stop in "kgcjṭḍtdpb"})
+_IAST = Rewrite({"ṃ": "ṁ", "ṝ": "r̥̄", "ḹ": "l̥̄"})  # its letters that mean nothing else in ISO 15919
 _LATIN_BLOCKS = ((0x41, 0x250), (0x1E00, 0x1F00))
 _LATIN = "".join(filter(str.isalpha, (chr(code) for block in _LATIN_BLOCKS for code in range(*block))))
 _LATIN += "".join(map(chr, range(0x300, 0x370)))
 _GAP = "\0"  # stands for each foreign word while the rest is converted
 # `iso15919` writes none of these letters, so a word that has one was in Latin letters to begin with.
 _FOREIGN = re.compile(f"([A-Zwx{_GAP}ĀĒĪŌŪŚṢṬḌ](?:(?<!{_GAP})[{_LATIN}])*)")
+_DOMAINS = "com|org|net|edu|gov|mil|int|info|biz|io|co|in|pk|bd|lk|np|uk|us|ac|tv|ly|app|dev"
+_ADDRESS_SIGN = re.compile(rf"[:@.](?:(?<=:)//|(?<=@)\w|(?<=www\.)|(?<=\.)(?:{_DOMAINS})(?![{_LATIN}]))")
+_BEFORE_SIGN, _AFTER_SIGN = string.ascii_letters + string.digits + "._+-", re.compile(r"\S*")
+
+
+def outside_addresses(convert: Callable[[str], str], text: str) -> str:
+    """`text`, converted but for its links, e-mail addresses and handles."""
+    parts, done = [], 0
+    while sign := _ADDRESS_SIGN.search(text, done):
+        before = text[done : sign.start()].rstrip(_BEFORE_SIGN)
+        end = _AFTER_SIGN.match(text, sign.start()).end()  # type: ignore[union-attr]
+        parts += [convert(before), text[done + len(before) : end]]
+        done = end
+    return "".join([*parts, convert(text[done:])])
 
 
 def to_script(target: str, pipeline: Pipeline | None = None) -> Callable[[str], str]:
@@ -63,7 +79,7 @@ def _converter(script: str, language: str | None, pipeline: Pipeline) -> Callabl
     from xlmindic.text.engine import compile_steps
 
     convert = compile_steps(
-        [*(pipeline.steps() or ()), _NUKTA_FIRST, _syllables(script, language), Compose()]
+        [*(pipeline.steps() or ()), _IAST, _NUKTA_FIRST, _syllables(script, language), Compose()]
     )
 
     def convert_all_but_foreign(text: str) -> str:
@@ -77,7 +93,7 @@ def _converter(script: str, language: str | None, pipeline: Pipeline) -> Callabl
         parts[::2] = convert(_GAP.join(parts[::2])).split(_GAP)
         return "".join(parts)
 
-    return convert_all_but_foreign
+    return functools.partial(outside_addresses, convert_all_but_foreign)
 
 
 def _own_spellings(script: str, language: str | None) -> Rewrite:

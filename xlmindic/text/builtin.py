@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from xlmindic.text.normaliser import JOINERS, normaliser
-from xlmindic.text.steps import Compose, DropBeside, Rewrite, Step, packaged_table
+from xlmindic.text.steps import Compose, DropBeside, InAddresses, Rewrite, Step, packaged_table
 
 Steps = tuple[Step, ...]
 
@@ -24,6 +24,10 @@ _LATIN_BLOCKS = (
     (0xA1, 0x2E5), (0x1D00, 0x1DC0), (0x1E00, 0x1F00), (0x2071, 0x209D), (0x2C60, 0x2C80), (0xFB00, 0xFB07),
     (0xFF21, 0xFF5B),
 )  # fmt: skip
+# Marks of direction, spaces of no width and the soft hyphen.
+_INVISIBLE = frozenset(
+    "\u00ad\u061c\u200b\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2060\u2066\u2067\u2068\u2069\ufeff"
+)
 _COMBINING_MARKS = range(0x300, 0x370)
 
 
@@ -104,15 +108,18 @@ def _ascii() -> Rewrite:
 
 
 @functools.cache
-def _plain_arabic() -> Steps:
-    """Presentation forms become the letters that they show, and joiners go."""
+def _plain_arabic(version: int) -> Steps:
+    """Presentation forms become the letters that they show, and joiners go. Version 2 joins variants."""
     forms = {}
     for form in map(chr, _PRESENTATION_FORMS):
         if (letters := unicodedata.normalize("NFKC", form)) != form:
             forms[form] = "-".join(letters.split())  # a few are whole phrases
     arabic = frozenset(_arabic().letters) | frozenset(forms)
     yeh_with_hamza = {f"{yeh}\u0654": "\u0626" for yeh in "\u06cc\u0649"}  # NFC joins it only to Arabic's yeh
-    return DropBeside(JOINERS, arabic), Rewrite(forms), Compose(), Rewrite(yeh_with_hamza)
+    if version == 1:
+        return DropBeside(JOINERS, arabic), Rewrite(forms), Compose(), Rewrite(yeh_with_hamza)
+    variants = packaged_table("arabic_variants", base=Rewrite(yeh_with_hamza))
+    return DropBeside(JOINERS | _INVISIBLE, arabic - _INVISIBLE), Rewrite(forms), Compose(), variants
 
 
 @functools.cache
@@ -120,11 +127,11 @@ def _arabic() -> Rewrite:
     return packaged_table("arabic")
 
 
-def _abjad() -> Steps:
+def _abjad(version: int) -> Steps:
     indic, arabic = _indic_letters(), _arabic()
     letters = _respelled({**indic.letters, **arabic.letters}, packaged_table("abjad/values").letters)
     base = Rewrite(letters, (), indic.classes | {f"arabic_{k}": v for k, v in arabic.classes.items()})
-    return *_plain_arabic(), *_without_nuktas("abjad"), packaged_table("abjad/rules", base=base)
+    return *_plain_arabic(version), *_without_nuktas("abjad"), packaged_table("abjad/rules", base=base)
 
 
 def _without_nuktas(scheme: str) -> Steps:
@@ -142,11 +149,21 @@ def _natural() -> Steps:
     return *_without_nuktas("natural"), vowels, packaged_table("natural/initials"), spelling
 
 
-def _turkic() -> Steps:
+def _turkic(version: int) -> Steps:
     """Letters that no Turkic language has keep their values of `iso9` and `arabic`."""
     own = packaged_table("turkic/letters")
     others = {**packaged_table("iso9").letters, **_arabic().letters}
-    return *_plain_arabic(), replace(own, letters={**others, **own.letters}), packaged_table("turkic/uzbek")
+    letters = (*_plain_arabic(version), replace(own, letters={**others, **own.letters}))
+    if version == 1:
+        return *letters, packaged_table("turkic/uzbek")
+    # An address's h is hidden, as one of Unicode's noncharacters, from Uzbek's sh and ch.
+    hidden = {"h": "\ufdd0", "H": "\ufdd1"}
+    shown = Rewrite({mark: letter for letter, mark in hidden.items()})
+    return *letters, InAddresses(hidden), packaged_table("turkic/uzbek", base=shown)
+
+
+def _versions(steps: Callable[[int], Steps], newest: int) -> dict[int, Callable[[], Steps]]:
+    return {version: functools.partial(steps, version) for version in range(1, newest + 1)}
 
 
 # A released version's output never changes. A correction is a new version, beside the old one.
@@ -157,11 +174,11 @@ TABLES: dict[str, dict[int, Callable[[], Steps]]] = {
     "iso11940": {1: _file("iso11940")},
     "devanagari": {1: _devanagari},
     "cipher": {1: _cipher},
-    "arabic": {1: lambda: (*_plain_arabic(), _arabic())},
-    "abjad": {1: _abjad},
+    "arabic": _versions(lambda version: (*_plain_arabic(version), _arabic()), 2),
+    "abjad": _versions(_abjad, 2),
     "natural": {1: _natural},
-    "ascii": {1: lambda: (_ascii(),)},
-    "turkic": {1: _turkic},
+    "ascii": {1: lambda: (_ascii(),), 2: lambda: (packaged_table("ascii_numbers", base=_ascii()),)},
+    "turkic": _versions(_turkic, 2),
     "olchiki": {1: _file("olchiki")},
     "meetei": {1: _file("meetei")},
 }

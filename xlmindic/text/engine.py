@@ -13,6 +13,7 @@ from xlmindic.text.assembly import (
     COMPOSE,
     DROP_BESIDE,
     DROPPED,
+    IN_ADDRESSES,
     LONGEST_DECOMPOSITION,
     NEIGHBOUR,
     REWRITE,
@@ -78,6 +79,8 @@ def run(utf32: bytes, assembly: Assembly) -> np.ndarray:
                 size = _compose(spare, _decompose(text, size, spare, unicode), unicode, compositions)
             elif kind == DROP_BESIDE:
                 size = _drop_beside(text, size, spare, symbols[step])
+            elif kind == IN_ADDRESSES:
+                _in_addresses(text, size, spare, symbols[step])
             elif kind == REWRITE:  # a loop of its own, in which no character waits for the last one's entry
                 size = _rewrite(text, size, spare, symbols[step], choices, entries, pool, 0)
             else:
@@ -174,6 +177,24 @@ def _drop_beside(text: np.ndarray, size: int, output: np.ndarray, symbols: np.nd
         output[written] = text[index]
         written += 1
     return written
+
+
+@_inner
+def _in_addresses(text: np.ndarray, size: int, output: np.ndarray, symbols: np.ndarray) -> None:
+    start, is_address = 0, False
+    for index in range(size + 1):
+        code = text[index] if index < size else _SPACE
+        if code <= _SPACE:
+            for at in range(start, min(index + 1, size)):
+                other = symbols[text[at]].row
+                output[at] = other if is_address and other else text[at]
+            start, is_address = index + 1, False
+        elif code == 64:  # @
+            is_address = True
+        elif index + 2 < size and code == 58:  # ://
+            is_address |= text[index + 1] == 47 and text[index + 2] == 47
+        elif index + 2 < size and code == 46:  # a dot
+            is_address |= 97 <= text[index + 1] <= 122 and 97 <= text[index + 2] <= 122
 
 
 @_inner

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from xlmindic.core.languages import find_language
+from xlmindic.core.languages import UNKNOWN_SCRIPT, find_language
 from xlmindic.text.scripts import dominant_script, is_written_in
 
 _SAMPLE, _LEAST_FRACTION = 1000, 0.05
@@ -29,7 +29,7 @@ def is_garbled(text: str) -> bool:
 
 def is_in_script_of(text: str, code: str) -> bool:
     scripts = [find_language(code).script, *_OTHER_SCRIPTS.get(code, "").split()]
-    return any(is_written_in(text, script) for script in scripts)
+    return any(script == UNKNOWN_SCRIPT or is_written_in(text, script) for script in scripts)
 
 
 def script_fault(texts: Sequence[str], code: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The three kinds of step that the normaliser and the schemes are made of, and their tables in TOML.
+"""The kinds of step that the normaliser and the schemes are made of, and their tables in TOML.
 
 The engine runs these steps, and export writes the same ones into tokenizer.json.
 """
@@ -31,6 +31,13 @@ class DropBeside:
 
     dropped: frozenset[str]
     neighbours: frozenset[str]
+
+
+@dataclass(frozen=True)
+class InAddresses:
+    """Replace single characters by others, in words that have `://`, `@`, or a dot and two of a to z."""
+
+    letters: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,7 @@ class Rewrite:
             yield from letters.items()
 
 
-Step = Compose | DropBeside | Rewrite
+Step = Compose | DropBeside | InAddresses | Rewrite
 
 
 @dataclass(frozen=True)

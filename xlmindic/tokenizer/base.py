@@ -84,6 +84,10 @@ class Tokenizer(ABC):
         """Ids for each word alone, as it would be encoded after a space. A word may give none."""
         return self.encode(words)
 
+    def encode_first_words(self, words: Sequence[str]) -> list[list[int]]:
+        """The same, for words that each begin a text."""
+        return self.encode_words(words)
+
     def encode_marked(self, text: str) -> list[int]:
         """As transformers reads the export: a special token's name, such as [MASK], is that token."""
         raise NotImplementedError

@@ -26,6 +26,7 @@ from xlmindic.models.layers import ACTIVATIONS, INIT_STD, Decoder, Encoder, dens
 from xlmindic.models.packing import PackedBatch
 from xlmindic.models.pretrained import Skeleton, Weights
 from xlmindic.models.products import einsum
+from xlmindic.models.sentence import SentenceConfig
 
 
 class MaskedLanguageModel(nnx.Module):
@@ -214,7 +215,8 @@ def check_supported(
 
 def stored_config(fields: Mapping[str, Any]) -> EncoderConfig:
     """A config that was written as JSON."""
-    return family_of(fields["family"]).config_class(**fields)
+    sentence = fields.get("sentence") and SentenceConfig.stored(fields["sentence"])
+    return family_of(fields["family"]).config_class(**{**fields, "sentence": sentence})
 
 
 @functools.cache
@@ -236,8 +238,9 @@ def bert_weights(config: EncoderConfig, seed: int) -> Weights:
             return np.full(shape, name.endswith("scale"), np.float32)
         return random.standard_normal(shape, np.float32) * np.float32(INIT_STD)
 
-    shapes = model_skeleton(config, Compute()).shapes
-    weights = {name: draw(name, shape) for name, shape in sorted(shapes.items())}
+    shapes = sorted(model_skeleton(config, Compute()).shapes.items())
+    shapes += config.sentence.shapes(config.hidden_size).items() if config.sentence else ()
+    weights = {name: draw(name, shape) for name, shape in shapes}
     family_of(config).start_as_published(weights, config)
     return weights
 

@@ -80,7 +80,7 @@ class ModernBertConfig(EncoderConfig):
     @property
     def identity(self) -> dict[str, Any]:
         """Its own fields count where they depart from the published model."""
-        return {key: value for key, value in vars(self).items() if (key, value) not in _PUBLISHED.items()}
+        return dict(field for field in super().identity.items() if field not in _PUBLISHED.items())
 
     def __post_init__(self) -> None:
         # One spelling, whether it came from a study, from JSON or from transformers.

@@ -16,13 +16,13 @@ from xlmindic.models.packing import Encoded, PackedBatch, Text
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.stats.examples import Counts
 from xlmindic.tasks.columns import LABEL, TEXT, Column
+from xlmindic.tasks.labels import check_labels, label_remarks
 from xlmindic.tasks.ngrams import Matrix, Ngrams
 from xlmindic.tasks.room import Room
 from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example, Fit, Labels, Task
 from xlmindic.tokenizer.base import Tokenizer
 
-MAX_LABELS = 10_000
 _NEVER = -1e30
 
 Metric = Callable[[Labels, Labels], Counts]  # of the true labels and the predicted ones
@@ -38,7 +38,9 @@ class TaskKind:
     pipeline: ClassVar[str | None] = None
     reads_two_texts: ClassVar = False
     reads_in_windows: ClassVar = False  # and so all of a text, however long
+    reads_sentence_vector: ClassVar = False  # of a sentence encoder, unless the task says how to pool
     is_fine_tuned: ClassVar = False
+    has_labels: ClassVar = False  # a set that all examples share, with one output of the head for each
     reads_parallel_text: ClassVar = False  # whether sentences with their translations can stand for its files
     precedence: ClassVar[int]  # the highest that recognises a file takes it, or else the lowest of all
     columns: ClassVar[tuple[Column, ...]] = (TEXT, LABEL)  # a line that names these is a header
@@ -74,6 +76,11 @@ class TaskKind:
         return [example.text, *example.parts[: cls.reads_two_texts]]
 
     @classmethod
+    def texts_in_language(cls, example: Example) -> list[str]:
+        """Those of them that are in the example's own language."""
+        return cls.texts(example)
+
+    @classmethod
     def shortened(cls, example: Example, room: Room) -> Example:
         """With only so much of its text that every arm can read it all."""
         return example
@@ -105,9 +112,11 @@ class TrainedKind(TaskKind):
     """A kind that is fine-tuned. By default a pooled head chooses one of the task's labels at each read."""
 
     is_fine_tuned: ClassVar = True
-    has_labels: ClassVar = True  # a set that all examples share, with one output of the head for each
+    has_labels: ClassVar = True
     pools: ClassVar = True  # a read stands for its whole text, and not for one token
     metrics: ClassVar[Mapping[str, Metric]] = {"accuracy": accuracy}  # headline first
+
+    prompt = ""  # before each text, where a sentence encoder's own vector is read
 
     def __init__(self, tokenizer: Tokenizer, max_length: int, labels: Sequence[str]):
         self.tokenizer, self.max_length, self.labels = tokenizer, max_length, labels
@@ -118,15 +127,15 @@ class TrainedKind(TaskKind):
         if task.config.pooling and not cls.pools:
             raise XlmindicError(f"task '{task.name}': {cls.name} pools nothing. Remove 'pooling'.")
         for fit in task.fits if cls.has_labels else ():
-            _check_labels(task, fit)
+            check_labels(task, fit)
         return task
 
     @classmethod
     def remarks(cls, task: Task) -> Iterator[str]:
         for fit in task.fits if cls.has_labels else ():
             known = cls.label_sets(task, fit)
-            for code in fit.test:
-                yield from _label_remarks(code, task.splits[code]["test"], set(known[code]))
+            for code in task.scored(fit):
+                yield from label_remarks(code, task.splits[code]["test"], set(known[code]))
 
     @classmethod
     def head_labels(cls, task: Task, fit: Fit) -> list[str]:
@@ -136,6 +145,12 @@ class TrainedKind(TaskKind):
     def label_sets(cls, task: Task, fit: Fit) -> dict[str, list[str]]:
         """What each language's predictions choose from."""
         return dict.fromkeys(fit.train + fit.test, cls.head_labels(task, fit))
+
+    @classmethod
+    def inputs(cls, table: TaskTable) -> list[Any]:
+        """Each row, as an input of `predict`."""
+        rows = table.texts_in([column for column in cls.columns if column.key != LABEL.key])
+        return [row if row[1:] else row[0] for row in rows]
 
     @staticmethod
     def unlabelled(given: Any) -> Example:
@@ -215,35 +230,6 @@ def cross_entropy(
     uniform = present / jnp.maximum(present.sum(-1, keepdims=True), 1)
     wanted = (1 - smoothing) * jax.nn.one_hot(targets, logits.shape[-1]) + smoothing * uniform
     return -((wanted * log_p).sum(-1) * weights).sum()
-
-
-def _check_labels(task: Task, fit: Fit) -> None:
-    for code in fit.train:
-        if len(labels := task.labels([code], ["train"])) < 2:
-            raise XlmindicError(
-                f"task '{task.name}': every {code} training example is labelled '{labels[0]}', so "
-                "there is nothing to learn. Check the label column, or use the data's original download."
-            )
-    if len(known := task.labels(fit.train)) > MAX_LABELS:
-        raise XlmindicError(
-            f"task '{task.name}' has over {MAX_LABELS:,} labels. Check which column holds them."
-        )
-    for code in fit.test:
-        tested = task.labels([code], ["test"])
-        if (set(tested) - {"O"}).isdisjoint(known):
-            raise XlmindicError(
-                f"task '{task.name}': the {code} test labels ({', '.join(tested[:4])}) leave "
-                f"nothing to find among those trained on ({', '.join(known[:4])}). Name them alike."
-            )
-
-
-def _label_remarks(code: str, test: Sequence[Example], known: set[str]) -> Iterator[str]:
-    labels = [label for example in test for label in example.labels]
-    if unseen := [label for label in labels if label not in known]:
-        names = ", ".join(sorted(set(unseen))[:5])
-        yield f"{code} test: {len(unseen):,} label(s) are never trained ({names}), and count as errors."
-    if len(set(labels)) == 1:
-        yield f"{code} test: every example is labelled '{labels[0]}', so its score says little."
 
 
 def all_kinds() -> list[type[TaskKind]]:

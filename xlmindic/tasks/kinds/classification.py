@@ -9,9 +9,9 @@ from typing import Any
 from xlmindic.core.errors import XlmindicError
 from xlmindic.data.delimited import trimmed, usual_width
 from xlmindic.models.packing import NO_TARGET, Encoded, Text
-from xlmindic.tasks.columns import LABEL, TEXT, class_name, holds_ids, plain_name
+from xlmindic.tasks.columns import LABEL, TEXT, class_name, plain_name
 from xlmindic.tasks.kinds import TrainedKind
-from xlmindic.tasks.kinds.tagging import Tagging, are_tags
+from xlmindic.tasks.kinds.tagging import are_tags, are_word_tags
 from xlmindic.tasks.presets import PRESETS, preset_of
 from xlmindic.tasks.room import Room
 from xlmindic.tasks.table import Examples, Fault, Fields, TaskTable
@@ -25,6 +25,7 @@ _IF_SHARED = 'If a number is one class in every language, set class_numbers = "s
 class Classification(TrainedKind):
     transformers_class, pipeline = "SequenceClassification", "text-classification"
     precedence = 0
+    reads_sentence_vector = True
 
     @staticmethod
     def example(fields: Fields) -> Example:
@@ -33,19 +34,22 @@ class Classification(TrainedKind):
 
     @classmethod
     def read(cls, table: TaskTable) -> Examples:
-        examples = super().read(table)
-        if table.config.kind and Tagging.recognises(table):
+        cls.choose_columns(table)
+        labels = table.sample(table.used[LABEL])
+        if are_word_tags(table, table.used[TEXT], table.used[LABEL]):
+            if not table.config.kind:
+                raise XlmindicError(
+                    f'{table.path} looks like words with their tags. If it is, set kind = "tagging". '
+                    f"If each row is an example of its own, set kind to {cls.name}."
+                )
             table.remarks.append("it looks like words with their tags, and each row is classified alone")
-        elif (
-            not table.config.kind
-            and "O" in (labels := table.sample(table.used[LABEL]))
-            and are_tags(labels, 0.99)
-        ):
+        elif not table.config.kind and "O" in labels and are_tags(labels, 0.99):
             raise XlmindicError(
                 f"{table.path} has tags for labels. Give each word a row with its tag last, or set "
                 f'kind = "{cls.name}" if they are classes.'
             )
-        return examples
+        table.check_unread_text()
+        return table.examples(cls.example)
 
     @classmethod
     def choose_columns(cls, table: TaskTable) -> None:
@@ -57,7 +61,7 @@ class Classification(TrainedKind):
                 f"{table.outline()} Separate each text from its label with a tab."
             )
         if text is None or label is None:
-            text, label = _told_from_cells(table, text, label)
+            text, label = _without_header(table)
         table.use(TEXT, text)
         table.use(LABEL, label)
         _check_other_labels(table, label)
@@ -91,41 +95,24 @@ class Classification(TrainedKind):
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         room, encoded = self.max_length - 2, []
-        for example, ids in zip(examples, self.tokenizer.encode([e.text for e in examples]), strict=True):
+        pieces = self.tokenizer.encode([self.prompt + example.text for example in examples])
+        for example, ids in zip(examples, pieces, strict=True):
             target = self.label_ids.get(example.labels[0], NO_TARGET)
             encoded.append(Encoded([Text(*self.tokenizer.frame(ids[:room]), [0], [target])], len(ids) > room))
         return encoded
 
 
-def _told_from_cells(table: TaskTable, text: int | None, label: int | None) -> tuple[int, int]:
-    """Where no name says so, the text is the one column of text, and the label the one other that repeats."""
-    free = [index for index in table.indices if index not in (text, label) and any(table.sample(index))]
-    if len(table.header) > 2 or table.has_header:
-        free = [index for index in free if not holds_ids(list(filter(None, table.sample(index))))]
-    texts = [index for index in free if table.holds_text(index)]
-    is_pair = len(free) + (text is not None) + (label is not None) == 2
-    if text is None and is_pair:
-        cells = {index: table.sample(index) for index in reversed(free)}
-        text = max(
-            cells, key=lambda index: (len({*map(str.lower, cells[index])}), sum(map(len, cells[index])))
-        )
-    elif text is None and len(texts) > 1:
+def _without_header(table: TaskTable) -> tuple[int, int]:
+    """A text and a label that repeats, perhaps beside ids."""
+    texts, classes = table.texts_and_classes(TEXT, LABEL)
+    if len(texts) > 1 and not table.has_header and not table.chosen(TEXT):
         raise table.several_texts(texts)
-    elif text is None and texts:
-        [text] = texts
-    others = [index for index in free if index != text and (is_pair or index not in texts)]
-    # Beside a header's other columns, one that repeats may be a source or an author.
-    if label is None and len(others) == 1 and (len(table.header) == 2 or not table.has_header):
-        classes = [each.lower() for each in table.sample(others[0])]
-        if len(set(classes)) <= min(_MOST_CLASSES_UNLESS_NAMED, max(len(classes) * 0.9, 10)):
-            [label] = others
-    if text is not None and label is not None:
-        return text, label
-    unclear = " and ".join(c.role for c, index in ((TEXT, text), (LABEL, label)) if index is None)
-    raise XlmindicError(
-        f"{table.path} has no column that is clearly the {unclear}. {table.outline()} If it has a text and a "
-        "label, set text_column and label_column to their names, or to their numbers from 1."
-    )
+    if len(classes) == 1 and not table.chosen(LABEL):
+        labels = [each.lower() for each in table.sample(classes[0])]
+        classes *= len(set(labels)) <= min(_MOST_CLASSES_UNLESS_NAMED, max(len(labels) * 0.9, 10))
+    if table.has_header or not texts or len(classes) != 1:
+        raise table.unknown_layout(texts, classes)
+    return texts[0], classes[0]
 
 
 def _check_other_labels(table: TaskTable, label: int) -> None:

@@ -12,6 +12,7 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.models.packing import NO_TARGET, Encoded, PackedBatch, Text
 from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, cell, class_name, plain_name
 from xlmindic.tasks.kinds import TrainedKind, cross_entropy
+from xlmindic.tasks.labels import is_mark
 from xlmindic.tasks.ngrams import Matrix, Ngrams, cosines, side_by_side
 from xlmindic.tasks.room import Room
 from xlmindic.tasks.table import Examples, Fields, TaskTable
@@ -19,6 +20,7 @@ from xlmindic.tasks.task import Example
 
 _OPTIONS = Column("options choices candidates")
 _PREMISE = Column("premise context passage")
+_PASSAGE = _PREMISE._replace(shown="passage")  # that few of the questions have
 _OPTION_COLUMN = re.compile(r"(?:title|option|choice|ending)([a-z]|\d+)")
 _NUMBER = re.compile(r"\d{1,4}")
 _ABSENT_OPTION = Text([], [], [0], [NO_TARGET])
@@ -43,30 +45,38 @@ class MultipleChoice(TrainedKind):
 
     @classmethod
     def choose_columns(cls, table: TaskTable) -> None:
-        if table.has(_PREMISE) and not table.chosen(TEXT):
-            for column in (_PREMISE, *[TEXT] * table.has(TEXT), LABEL):
-                table.use(column)
-        else:
-            super().choose_columns(table)
+        for column in (*_text_columns(table), LABEL):
+            table.use(column)
         cls.choose_options(table)
 
     @staticmethod
     def choose_options(table: TaskTable) -> None:
         options = _option_columns(table)
+        for column, index in options.items():
+            table.use(column, index)
         if not options or (_OPTIONS in options and not table.holds_lists(options[_OPTIONS])):
             raise XlmindicError(
                 f"{table.path} has no list of options. {table.outline()} Give a list 'options' in JSON, or "
                 "columns option_a, option_b and so on."
             )
-        for column, index in options.items():
-            table.use(column, index)
 
     @staticmethod
     def example(fields: Fields) -> Example:
-        text = " ".join(filter(None, (cell(fields.get(column)) for column in (_PREMISE, TEXT))))
         label, options = cell(fields[LABEL]), _options(fields)
         is_text = isinstance(fields.get(_OPTIONS), list) and isinstance(fields.get(LABEL), str)
-        return Example(text, (label and _right_option(label, options, is_text),), tuple(options.values()))
+        is_answered = label in options.values() or not is_mark(label)
+        right = _right_option(label, options, is_text) if label and is_answered else ""
+        return Example(_text(fields), (right,), tuple(options.values()))
+
+    @classmethod
+    def inputs(cls, table: TaskTable) -> list[Any]:
+        cls.choose_options(table)
+        for column in (columns := _text_columns(table)):
+            table.use(column)
+        rows = [(number, table.fields(cells)) for number, cells in table.rows]
+        if empty := [number for number, fields in rows if not _text(fields)]:
+            raise table.missing(empty[0], table.used[columns[0]])
+        return [(_text(fields), list(_options(fields).values())) for _, fields in rows]
 
     @staticmethod
     def texts(example: Example) -> list[str]:
@@ -89,8 +99,8 @@ class MultipleChoice(TrainedKind):
         texts = self.tokenizer.encode([example.text for example in examples])
         options = iter(self.tokenizer.encode([option for example in examples for option in example.parts]))
         return [
-            self._pairs(text, [next(options) for _ in example.parts], example.parts.index(example.labels[0]))
-            for example, text in zip(examples, texts, strict=True)
+            self._pairs(text, [next(options) for _ in e.parts], (*e.parts, "").index(e.labels[0]))
+            for e, text in zip(examples, texts, strict=True)
         ]
 
     def _pairs(self, text: list[int], options: list[list[int]], right: int) -> Encoded:
@@ -150,6 +160,22 @@ def blind_guess(examples: Sequence[Example]) -> float:
     return sum(e.parts.count(e.labels[0]) / len(e.parts) for e in examples) / len(examples)
 
 
+def _text_columns(table: TaskTable) -> list[Column]:
+    """A premise or a passage is read before the question, if most rows have one."""
+    index = None if table.chosen(TEXT) else table.find(_PREMISE)
+    if index is None or not any(table.sample(index)):
+        return [TEXT]
+    is_usual = 2 * sum(map(bool, table.sample(index))) >= len(table.sample(index))
+    return [_PREMISE if is_usual else _PASSAGE, *[TEXT] * table.has(TEXT)]
+
+
+def _text(fields: Fields) -> str:
+    """Empty if it lacks its premise, without which COPA's question is only the word "cause"."""
+    if _PREMISE in fields and not cell(fields[_PREMISE]):
+        return ""
+    return " ".join(filter(None, (cell(fields.get(column)) for column in (_PREMISE, _PASSAGE, TEXT))))
+
+
 def _option_columns(table: TaskTable) -> dict[Column, int]:
     if (listed := table.find(_OPTIONS)) is not None and any(table.values(listed)):
         return {_OPTIONS: listed}
@@ -203,7 +229,7 @@ def _right_option(label: str, options: dict[str, str], is_text: bool) -> str:
     """The answer may be the option's text, its column (`titleB`, or `B`), or its place in a list, from 0."""
     if len(options) < 2:
         raise XlmindicError("fewer than two options. Give a list 'options', or columns option_a, option_b...")
-    name = plain_name(label)
+    name = plain_name(class_name(label))
     named = {text for key, text in options.items() if name in (key, _OPTION_COLUMN.sub(r"\1", key))}
     if label in options.values():
         if named - {label} and not is_text:

@@ -7,23 +7,26 @@ import numpy as np
 
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.packing import NO_TARGET, Encoded, Text
-from xlmindic.tasks.columns import LABEL, Column, cell, class_name, holds_ids
+from xlmindic.tasks.columns import LABEL, Column, cell, class_name
 from xlmindic.tasks.kinds.classification import Classification
 from xlmindic.tasks.ngrams import Matrix, Ngrams, cosines, side_by_side
 from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example
 
 _FIRST = Column("premise sentence1 text1 texta sentencea question1 text sentence", "text_column", "text")
-_SECOND = Column("hypothesis sentence2 text2 textb sentenceb question2 textpair", "pair_column", "its pair")
+_SECOND = Column(
+    "hypothesis hypo sentence2 text2 textb sentenceb question2 textpair", "pair_column", "its pair"
+)
 _LABEL = Column(f"goldlabel {LABEL.spellings} isduplicate", "label_column", "label")
 # XNLI and IndicXParaphrase have these beside their pairs.
 _COPIES = [f"sentence{n}{form}" for n in "12" for form in ("tokenized", "parse", "binaryparse")]
 _UNREAD = Column(" ".join(["en", "english", *_COPIES]))
 _MOST_CLASSES_UNLESS_NAMED = 20
+_SAME_CLASS = {"contradictory": "contradiction"}  # in XNLI's translated training sets
 
 
 class Pairs(Classification):
-    reads_two_texts = True
+    reads_two_texts, reads_sentence_vector = True, False
     precedence = 5
     columns = (_FIRST, _SECOND, _LABEL)
 
@@ -32,22 +35,23 @@ class Pairs(Classification):
         """`text_column` alone asks for that one text to be classified."""
         if table.chosen(_FIRST) or table.chosen(_SECOND):
             return bool(table.chosen(_SECOND))
-        return table.has(*cls.columns) if table.has_header else bool(_told_from_cells(table))
+        return table.has(*cls.columns) if table.has_header else bool(_without_header(table))
 
     @classmethod
     def read(cls, table: TaskTable) -> Examples:
         found = [table.find(column) for column in cls.columns]
-        told = _told_from_cells(table) if None in found else None
-        for column, named, guessed in zip(cls.columns, found, told or found, strict=True):
-            table.use(column, guessed if named is None else named)
+        if None in found and not (found := [*_without_header(table)]):
+            raise table.unknown_layout(*table.texts_and_classes(*cls.columns))
+        for column, index in zip(cls.columns, found, strict=True):
+            table.use(column, index)
         table.check_unread_text(_UNREAD)
         return table.examples(cls.example)
 
     @staticmethod
     def example(fields: Fields) -> Example:
         first, second, label = (cell(fields[column]) for column in Pairs.columns)
-        # SNLI and MNLI write a dash where the annotators did not agree.
-        return Example(second and first, ("" if label == "-" else class_name(label),), (second,))
+        name = class_name(label)
+        return Example(second and first, (_SAME_CLASS.get(name, name),), (second,))
 
     @staticmethod
     def unlabelled(given: Any) -> Example:
@@ -77,14 +81,13 @@ class Pairs(Classification):
         return side_by_side(first, second, second - shared, *overlaps, np.tanh(lengths))
 
 
-def _told_from_cells(table: TaskTable) -> list[int] | None:
-    """Two columns of text, and but for ids one other, which has a few classes."""
-    if table.separator == " ":  # nothing shows where a text with spaces ends
-        return None
-    filled = {index: cells for index in table.indices if (cells := list(filter(None, table.sample(index))))}
-    others = [index for index, cells in filled.items() if not holds_ids(cells)]
-    texts = [index for index in others if table.holds_text(index)]
-    labels = [index for index in others if index not in texts]
-    if len(texts) != 2 or len(labels) != 1 or len(set(filled[labels[0]])) > _MOST_CLASSES_UNLESS_NAMED:
-        return None
-    return [*texts, *labels]
+def _without_header(table: TaskTable) -> list[int]:
+    """Two columns of text, and but for ids one other, which has a few classes. Empty for any other table."""
+    if table.has_header or table.separator == " ":  # nothing shows where a text with spaces ends
+        return []
+    texts, classes = table.texts_and_classes(*Pairs.columns)
+    if len(texts) != 2 or len(classes) != 1:
+        return []
+    if table.chosen(_SECOND) and not table.chosen(_FIRST):
+        texts.reverse()
+    return [*texts, *classes] if len(set(table.sample(classes[0]))) <= _MOST_CLASSES_UNLESS_NAMED else []

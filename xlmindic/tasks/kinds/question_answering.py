@@ -4,10 +4,12 @@ An example's text is the context, and its labels the right answers, of which the
 the question, where the first answer begins, and the language, whose rules score it.
 """
 
+import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -16,13 +18,13 @@ import numpy as np
 from scipy import ndimage
 
 from xlmindic.core.errors import XlmindicError
-from xlmindic.core.progress import warn
 from xlmindic.models.packing import NO_TARGET, Encoded, PackedBatch, Text
 from xlmindic.stats.examples import Counts
 from xlmindic.tasks.answers import answer_f1, exact_match
 from xlmindic.tasks.columns import Column, cell
 from xlmindic.tasks.kinds import TrainedKind
 from xlmindic.tasks.kinds.multiple_choice import MultipleChoice
+from xlmindic.tasks.labels import is_mark
 from xlmindic.tasks.ngrams import Matrix, Ngrams, side_by_side
 from xlmindic.tasks.spans import UNIT, Aligned, align
 from xlmindic.tasks.table import Examples, Fields, TaskTable
@@ -36,11 +38,18 @@ _START, _IMPOSSIBLE = (
     Column("isimpossible", shown="is_impossible"),
 )
 _PARAGRAPHS, _QUESTIONS, _TITLE = Column("paragraphs"), Column("qas"), Column("title")
+_OF_A_QUESTION = ("answers", "is_impossible", "id", "language")
 _ANSWERING, _ABSTAINING = ["start", "end"], ["start or no answer", "end or no answer"]  # the head's outputs
 _LONGEST_OVERLAP = 128  # tokens that two windows share
 _LONGEST_ANSWER = 30  # units, so that every arm chooses among the same spans
 _POSITIONS = 2**15  # a window's one target is its answer's start times this, plus its end
 _NOT_IN_CONTEXT = "-1"
+_CHARACTERS = "characters"
+_UNITS: dict[str, Callable[[str], int]] = {
+    _CHARACTERS: len,
+    "UTF-8 bytes": lambda text: len(text.encode("utf-8", "replace")),
+    "UTF-16 units": lambda text: len(text.encode("utf-16-le", "replace")) // 2,
+}
 _SENTENCE_END = re.compile(r"[.!?।॥۔。]\s")
 
 
@@ -69,8 +78,10 @@ class QuestionAnswering(TrainedKind):
         for column in (*cls.columns, *(column for column in (_START, _IMPOSSIBLE) if table.has(column))):
             table.use(column)
         table.check_unread_text(_TITLE)
-        examples = list(table.examples(cls.example))
-        answered = [example for _, example in examples if example.labels]
+        if (unit := _unit_of_starts(table)) != _CHARACTERS:
+            table.remarks.append(f"answer_start counts {unit}")
+        examples = list(table.examples(functools.partial(cls.example, unit=unit)))
+        answered = [example for _, example in examples if any(example.labels)]
         lost = sum(example.parts[1] == _NOT_IN_CONTEXT for example in answered)
         if 2 * lost > len(answered):
             raise XlmindicError(
@@ -83,15 +94,16 @@ class QuestionAnswering(TrainedKind):
         return iter(examples)
 
     @staticmethod
-    def example(fields: Fields) -> Example:
-        context, question = fields[_CONTEXT], cell(fields[_QUESTION])
-        context = context if isinstance(context, str) else cell(context)  # its spaces count in answer_start
+    def example(fields: Fields, unit: str = _CHARACTERS) -> Example:
+        context, question = _context(fields), cell(fields[_QUESTION])
         answers = [] if cell(fields.get(_IMPOSSIBLE)).lower() in ("true", "1") else _answers(fields)
-        # Files count answer_start in bytes or in UTF-16 too, so it only chooses among the answer's places.
+        if answers and all(_is_placeholder(text, start, context) for text, start in answers):
+            return Example(question and context, ("",), (question, _NOT_IN_CONTEXT))
+        # A stated start is often a little off, so it only chooses among the answer's places.
         places = [
-            min((match.start() for match in found), key=lambda at: abs(at - start))
+            min(found, key=lambda at: abs(_UNITS[unit](context[:at]) - start))
             for text, start in answers
-            if (found := list(re.finditer(f"(?={re.escape(text)})", context)))
+            if (found := _places(text, context))
         ]
         texts = sorted(dict.fromkeys(text for text, _ in answers), key=lambda text: text not in context)
         return Example(question and context, tuple(texts), (question, str([*places, _NOT_IN_CONTEXT][0])))
@@ -103,21 +115,18 @@ class QuestionAnswering(TrainedKind):
             for code, own in task.splits.items()
         }
         for code, own in splits.items():
-            for name in (name for name, each in own.items() if not any(example.labels for example in each)):
-                fault = (
-                    f"task '{task.name}': no {code} {name} question has an answer, so they may be withheld"
-                )
-                if name != "test":
-                    raise XlmindicError(f"{fault}. Give the file that has them.")
-                warn(
-                    f"{fault}. Its predictions are written, but its scores mean nothing: do not report them."
-                )
+            for name in own.keys() - {"test"}:
+                if not any(example.labels for example in own[name]):
+                    raise XlmindicError(
+                        f"task '{task.name}': no {code} {name} question has an answer, so they may be "
+                        "withheld. Give the file that has them."
+                    )
         return super().checked(dataclasses.replace(task, splits=splits))
 
     @classmethod
     def remarks(cls, task: Task) -> Iterator[str]:
         for fit in task.fits:
-            for code in fit.test if cls.head_labels(task, fit) == _ANSWERING else ():
+            for code in task.scored(fit) if cls.head_labels(task, fit) == _ANSWERING else ():
                 if count := sum(not example.labels for example in task.splits[code]["test"]):
                     yield (
                         f"{code} test: {count:,} question(s) have no answer. Every training question has "
@@ -127,6 +136,10 @@ class QuestionAnswering(TrainedKind):
     @classmethod
     def head_labels(cls, task: Task, fit: Fit) -> list[str]:
         return _ANSWERING if all(e.labels for e in task.examples("train", fit.train)) else _ABSTAINING
+
+    @classmethod
+    def inputs(cls, table: TaskTable) -> list[Any]:
+        return table.texts_in([_QUESTION, _CONTEXT])
 
     @staticmethod
     def unlabelled(given: Any) -> Example:
@@ -273,17 +286,49 @@ def _flatten(table: TaskTable) -> None:
     for number, cells in table.rows:
         try:
             rows += [
-                [paragraph["context"], asked["question"], asked["answers"], asked.get("is_impossible")]
+                [paragraph["context"], asked["question"], *map(asked.get, _OF_A_QUESTION)]
                 for paragraph in (
                     [dict(zip(table.header, cells, strict=False))] if index is None else cells[index]
                 )
                 for asked in paragraph["qas"]
             ]
         except (LookupError, TypeError):
-            why = "a paragraph lacks its 'context' or 'qas', or a question its 'question' or 'answers'."
+            why = "a paragraph lacks its 'context' or 'qas', or a question its 'question'."
             raise XlmindicError(f"{table.path}, article {number}: {why} Mend it.") from None
-    table.header, table.unit = ["context", "question", "answers", "is_impossible"], "question"
+    table.header, table.unit = ["context", "question", *_OF_A_QUESTION], "question"
     table.rows, table.used = list(enumerate(rows, 1)), {}
+    while len(table.header) > 4 and not any(row[len(table.header) - 1] for row in rows):
+        table.header.pop()  # or it would be listed as ignored
+    unanswered = [number for number, row in table.rows if row[2] is None and not row[3]]
+    if 0 < len(unanswered) < len(rows):  # all would be withheld
+        raise XlmindicError(f"{table.path}, question {unanswered[0]} lacks its 'answers'. Mend it.")
+
+
+def _context(fields: Fields) -> str:
+    """Its spaces count in answer_start."""
+    return fields[_CONTEXT] if isinstance(fields[_CONTEXT], str) else cell(fields[_CONTEXT])
+
+
+def _is_placeholder(answer: str, start: int, context: str) -> bool:
+    """As `NA` is, unless the context has it, and `?`, unless it stands at the stated place."""
+    is_there = answer in context if answer[-1].isalnum() else context.startswith(answer, start)
+    return is_mark(answer) and not is_there
+
+
+def _places(answer: str, context: str) -> list[int]:
+    return [match.start() for match in re.finditer(f"(?={re.escape(answer)})", context)]
+
+
+def _unit_of_starts(table: TaskTable) -> str:
+    """That in which answer_start most often falls exactly on its answer."""
+    exact = Counter({_CHARACTERS: 0})
+    for _, cells in table.rows[:: len(table.rows) // 1000 + 1]:
+        with contextlib.suppress(XlmindicError):  # the row is named when it is read
+            context = _context(fields := table.fields(cells))
+            for text, start in _answers(fields)[:1]:
+                before = [context[:at] for at in _places(text, context)[:100]]
+                exact.update(unit for unit, size in _UNITS.items() if start in map(size, before))
+    return exact.most_common(1)[0][0]
 
 
 def _answers(fields: Fields) -> list[tuple[str, int]]:

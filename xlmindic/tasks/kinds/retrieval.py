@@ -1,5 +1,6 @@
 """Sentence retrieval, with no fine-tuning: among all the translations, a sentence's own should be nearest."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
-from xlmindic.models.encode import frame, pooled_states
+from xlmindic.models.encode import read_texts, reading_of
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.stats.scores import pack_outcomes
 from xlmindic.tasks.columns import LABEL, Column, cell
@@ -28,7 +29,7 @@ class Retrieval(TaskKind):
     transformers_class = "MaskedLM"
     precedence = 3
     columns = (_SENTENCE, _TRANSLATION)
-    reads_parallel_text = True
+    reads_parallel_text, reads_sentence_vector = True, True
 
     @classmethod
     def recognises(cls, table: TaskTable) -> bool:
@@ -41,6 +42,10 @@ class Retrieval(TaskKind):
     @staticmethod
     def texts(example: Example) -> list[str]:
         return [example.text, *example.labels]
+
+    @classmethod
+    def texts_in_language(cls, example: Example) -> list[str]:
+        return [example.text]
 
     @classmethod
     def shortened(cls, example: Example, room: Room) -> Example:
@@ -61,18 +66,16 @@ class Retrieval(TaskKind):
     @staticmethod
     def score_pretrained(model: Pretrained, task: Task, language: str, max_length: int, title: str) -> Scored:
         examples, config = task.splits[language]["test"], task.config
-        if (layer := model.config.layers if config.layer is None else config.layer) > model.config.layers:
-            raise XlmindicError(f"{model.name} has no layer {layer}. Choose from 0 to {model.config.layers}.")
-        candidates, room = _candidates(examples), max_length - 2
+        reading = reading_of(model, config.layer, config.pooling)  # type: ignore[arg-type]
+        longest = max_length if config.max_length else min(max_length, reading.max_length)
+        candidates = _candidates(examples)
         texts = [*(example.text for example in examples), *candidates]
-        pieces = model.tokenizer.encode(texts)
-        framed = frame(model, [ids[:room] for ids in pieces])
-        vectors = np.asarray(pooled_states(model, framed, [layer], str(config.pooling or "mean"))[layer])
+        vectors, were_cut = read_texts(model, texts, reading._replace(max_length=longest))
         if not np.isfinite(vectors).all():
             raise XlmindicError(f"{model.name} gives vectors that are not finite. Check its weights.")
         vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
         found = _nearest(vectors[: len(examples)], vectors[len(examples) :], candidates)
-        cut = {text for text, ids in zip(texts, pieces, strict=True) if len(ids) > room}
+        cut = set(itertools.compress(texts, were_cut))
         facts = {"examples": len(examples), "overlap": 0}
         are_cut = [not cut.isdisjoint(Retrieval.texts(example)) for example in examples]
         facts["truncated"] = task.truncated("test", language, are_cut)

@@ -15,13 +15,15 @@ from xlmindic.stats.examples import Counts
 from xlmindic.tasks.columns import LABEL, TEXT, Column, cell, plain_name
 from xlmindic.tasks.conll import WORDS, Word, WordRows, conllu_sentences, is_conllu
 from xlmindic.tasks.kinds import TrainedKind
+from xlmindic.tasks.labels import is_mark
 from xlmindic.tasks.ngrams import Matrix, Ngrams, side_by_side
 from xlmindic.tasks.table import Examples, Fault, Fields, TaskTable
 from xlmindic.tasks.task import Example, Labels, Task
 
-_TAGS = Column("nertags nertag tags tag ner labels label", "label_column", "tags")
-_PARTS_OF_SPEECH = ("pos", "postag", "postags", "upos", "xpos")
-_PLAIN_TAGS = ("tag", "tags", *_PARTS_OF_SPEECH)
+_PARTS_OF_SPEECH = ("upos", "pos", "postag", "postags", "xpos")
+_ENTITIES = "nertags nertag ner tags tag"
+_TAGS = Column(f"{_ENTITIES} labels label {' '.join(_PARTS_OF_SPEECH)}", "label_column", "tags")
+_ONLY_TAGS = Column(f"{_ENTITIES} {' '.join(_PARTS_OF_SPEECH)}")  # that make a `text` a sentence of words
 # The ways to write a tag other than O. A file keeps to one: B-PER, B_PER, BPER or B.
 _STYLES = [re.compile(rf"([BIESLU]){style}") for style in (r"-(\S+)", r"_(\S+)", r"([A-Z]\S+)", "()")]
 _ENTITY_TAG = re.compile(r"O|[BIESLU](-.+)?")  # once it is read
@@ -84,20 +86,13 @@ class Tagging(TrainedKind):
     def recognises(cls, table: TaskTable) -> bool:
         if is_conllu(table):
             return True
+        if table.has_header and not table.chosen(WORDS):
+            return table.has(*cls.columns) or (table.has(TEXT, _ONLY_TAGS) and not table.has(LABEL))
         rows = WordRows(table, _ROWS_TO_RECOGNISE)
-        if not rows.rows or len(table.header) < 2:
+        if not rows.rows or len(table.header) < 2 or (table.has_header and not table.has(_TAGS)):
             return False
         tags = _tag_column(rows)
-        words = _word_column(rows, tags)
-        if table.holds_lists(words) or table.holds_lists(tags):
-            return table.holds_lists(words) and table.holds_lists(tags) and table.has(WORDS)
-        cells = rows.column(tags)
-        if not rows.has_single_words(words):
-            return are_tags(" ".join(cells).split()) and not rows.has_single_words(tags)
-        is_named = table.has(WORDS) and plain_name(table.header[tags]) in _PLAIN_TAGS
-        return are_tags(cells) or (
-            rows.has_single_words(tags) and (is_named or rows.has_sentences(words, tags))
-        )
+        return are_word_tags(table, _word_column(rows, tags), tags)
 
     @classmethod
     def read(cls, table: TaskTable) -> Examples:
@@ -106,17 +101,23 @@ class Tagging(TrainedKind):
         top = WordRows(table, _ROWS_TO_RECOGNISE)
         if not top.rows or len(table.header) < 2:
             raise XlmindicError(f"{table.path} has no words with tags. {table.outline()} Give each a column.")
-        if not table.has_header and _is_heading(top.column(_tag_column(top))):
-            table.take_header([number for number, _ in table.rows].index(top.numbers[0]))
-            top = WordRows(table, _ROWS_TO_RECOGNISE)
         tags = _tag_column(top)
-        words = table.use(WORDS, _word_column(top, tags))
+        words = _word_column(top, tags)
+        if not table.has_header and _is_heading(top.column(tags)):
+            table.take_header([number for number, _ in table.rows].index(top.numbers[0]))
+        elif table.has_header and not (table.has(_TAGS) and (table.has(WORDS) or table.has(TEXT))):
+            raise table.unknown_layout([words], [tags])
+        table.use(WORDS, words)
         table.use(_TAGS, tags)
-        if table.holds_lists(words) or not (top.has_single_words(words) or top.has_single_words(tags)):
+        has_sentences = not (
+            top.has_single_words(words) or (top.has_single_words(tags) and any(top.column(tags)))
+        )
+        if table.holds_lists(words) or has_sentences:
             examples = table.examples(cls.example)
             sentences = [[(n, *pair) for pair in zip(e.parts, e.labels, strict=True)] for n, e in examples]
         else:
             sentences = list(WordRows(table).sentences(words, tags))
+            _check_not_a_word_list(table, sentences)
         return _with_standard_tags(table, sentences)
 
     @staticmethod
@@ -125,6 +126,8 @@ class Tagging(TrainedKind):
             [cell(item) for item in value] if isinstance(value, list) else cell(value).split()
             for value in (fields[WORDS], fields[_TAGS])
         )
+        if len(tags) < 2 and all(map(is_mark, tags)):
+            tags = [""] * len(words)
         if len(words) != len(tags):
             raise XlmindicError(f"{len(words)} words but {len(tags)} tags. Give each word one tag.")
         return tagged(words or [""], tags or ["O"])
@@ -135,6 +138,7 @@ class Tagging(TrainedKind):
             all(map(_ENTITY_TAG.fullmatch, task.labels([code], [split]))): f"{code} {split}"
             for code, splits in task.splits.items()
             for split in splits
+            if split != "test" or code not in task.withheld
         }
         if len(marks_entities) > 1:
             raise XlmindicError(
@@ -146,6 +150,10 @@ class Tagging(TrainedKind):
             task = dataclasses.replace(task, kind=_PlainTagging, notes=(*task.notes, note))
         return super().checked(task)
 
+    @classmethod
+    def inputs(cls, table: TaskTable) -> list[Any]:
+        return [words for (words,) in table.texts_in([WORDS if table.has(WORDS) else TEXT])]
+
     @staticmethod
     def unlabelled(given: Any) -> Example:
         words = given.split() if isinstance(given, str) else given
@@ -156,13 +164,16 @@ class Tagging(TrainedKind):
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         words = list({word for example in examples for word in example.parts})
         pieces = dict(zip(words, self.tokenizer.encode_words(words), strict=True))
+        starts = list({word for example in examples for word in example.parts[:1]})
+        first_pieces = dict(zip(starts, self.tokenizer.encode_first_words(starts), strict=True))
         room = self.max_length - 2
         encoded = []
         for example in examples:
+            own = [(pieces if at else first_pieces)[word] for at, word in enumerate(example.parts)]
             # A word that gives no piece, such as a lone joiner, still needs a place for its tag.
-            sentence = [pieces[word][:room] or [self.tokenizer.special.unk] for word in example.parts]
+            sentence = [ids[:room] or [self.tokenizer.special.unk] for ids in own]
             targets = [self.label_ids.get(tag, NO_TARGET) for tag in example.labels]
-            cut = any(len(pieces[word]) > room for word in example.parts)
+            cut = any(len(ids) > room for ids in own)
             encoded.append(Encoded(list(self._windows(sentence, targets, room)), cut))
         return encoded
 
@@ -231,24 +242,31 @@ def are_tags(cells: Sequence[str], fraction: float = 0.6) -> bool:
     return sum(counts[tag] for tag in sure) > fraction * len(cells)
 
 
+def are_word_tags(table: TaskTable, words: int, tags: int) -> bool:
+    """Whether the cells of these two columns look like words with a tag for each."""
+    if table.holds_lists(words) or table.holds_lists(tags):
+        return table.holds_lists(words) and table.holds_lists(tags)
+    rows = WordRows(table, _ROWS_TO_RECOGNISE)
+    cells = rows.column(tags)
+    if not rows.has_single_words(words):
+        return are_tags(" ".join(cells).split()) and not rows.has_single_words(tags)
+    return are_tags(cells) or (rows.has_single_words(tags) and rows.has_sentences(words, tags))
+
+
 def _tag_column(rows: WordRows) -> int:
-    """By its key, its tags or its name, or else the last. -1 is each row's last cell, however many it has."""
+    """By its key or its name, or else by its tags, or else the last. -1 is each row's last cell."""
     table, named = rows.table, rows.table.find(_TAGS)
     if named is not None and table.chosen(_TAGS):
         return named
     if not table.has_header and (are_tags(rows.column(-1)) or len(table.header) > 50):
         return -1
     found = [index for index in table.indices if are_tags(" ".join(rows.column(index)).split())]
-    if len(found) > 1 and named not in found:
+    if named not in found and len(rivals := found if named is None else [*found, named]) > 1:
         raise XlmindicError(
-            f"{table.path} has tags in the columns {table.titles(found)}. Choose one, as in label_column = "
-            f"{table.key_value(found[-1])}."
+            f"{table.path} has tags in the columns {table.titles(sorted(rivals))}. Choose one, as in "
+            f"label_column = {table.key_value(found[-1])}."
         )
-    names = list(map(plain_name, table.header))
-    if named is not None and (named in found or not found or names[named] in LABEL.spellings.split()):
-        return named
-    plain = [index for index in table.indices if names[index] in _PLAIN_TAGS]
-    return [*found, *plain, table.indices[-1]][0]
+    return [*found, table.indices[-1]][0] if named is None else named
 
 
 def _word_column(rows: WordRows, tags: int) -> int:
@@ -264,6 +282,20 @@ def _is_heading(cells: list[str]) -> bool:
     first = cells[0]
     is_word = not first.isascii() or bool(re.fullmatch(r"[A-Za-z][a-z][A-Za-z _]*", first))
     return is_word and first not in cells[1:] and are_tags(cells[1:]) and " " not in "".join(cells[1:])
+
+
+def _check_not_a_word_list(table: TaskTable, sentences: list[list[Word]]) -> None:
+    """Words with their classes, as in a lexicon, would be one long sentence."""
+    is_label = plain_name(table.header[table.used[_TAGS]]) in LABEL.spellings.split()
+    if (
+        is_label
+        and len(sentences) == 1
+        and not (table.config.kind or are_tags([t for *_, t in sentences[0]]))
+    ):
+        raise XlmindicError(
+            f"{table.path} has words with labels, and nothing divides them into sentences. If each row is "
+            f'an example, set kind = "classification", text_column = {table.key_value(table.used[WORDS])}.'
+        )
 
 
 def _check_plain_tags(table: TaskTable, counts: Counter[str], phrases: int) -> None:
@@ -285,17 +317,22 @@ def _check_plain_tags(table: TaskTable, counts: Counter[str], phrases: int) -> N
 
 
 def _with_standard_tags(table: TaskTable, sentences: list[list[Word]]) -> Examples:
-    counts = Counter(tag for sentence in sentences for _, _, tag in sentence)
+    are_blank = [all(is_mark(tag) for *_, tag in sentence) for sentence in sentences]
+    counts = Counter(
+        tag for own, is_blank in zip(sentences, are_blank, strict=True) if not is_blank for *_, tag in own
+    )
     names = _standard_tags(counts)
     wrong = Counter({tag: count for tag, count in counts.items() if tag and tag not in names})
     usual = "O or B-PER"
     entities = sum(counts[tag] for tag, name in names.items() if name != "O")
     if wrong.total() > max(entities, 1) or (wrong and wrong.total() == counts.total()):
         _check_plain_tags(table, counts, sum(" " in word for own in sentences for _, word, _ in own))
-        names = {tag: tag for tag in counts if tag not in ("", "_")}
+        names = {tag: tag for tag in counts if tag in ("-", "?") or not is_mark(tag)}  # punctuation's own
         usual = "NOUN"
-    for sentence in sentences:
-        if bad := [(number, tag) for number, _, tag in sentence if tag not in names]:
+    for sentence, is_blank in zip(sentences, are_blank, strict=True):
+        if is_blank:
+            yield sentence[0][0], tagged([word for _, word, _ in sentence], [""] * len(sentence))
+        elif bad := [(number, tag) for number, _, tag in sentence if tag not in names]:
             table.reject(*(Fault(n, f"{tag[:40]!r} is not a tag such as {usual}.", "tag") for n, tag in bad))
         else:
             numbers, words, tags = zip(*sentence, strict=True)
