@@ -78,7 +78,7 @@ StorageType=accounting_storage/mysql
 StorageHost=127.0.0.1
 StorageUser=root
 CONF
-  mkdir "$home/db"
+  mariadb-install-db --no-defaults --user=root --datadir="$home/db" --skip-test-db
   mariadbd --no-defaults --user=root --datadir="$home/db" --socket="$home/db.socket" --skip-grant-tables \
     --bind-address=127.0.0.1 --innodb-flush-log-at-trx-commit=0 &
   slurmdbd

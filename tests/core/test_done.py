@@ -32,7 +32,8 @@ VALUES = st.none() | st.integers() | st.text() | st.tuples(st.integers(), st.tex
 def test_released_fingerprints_stay_and_every_field_counts(released):
     old = RELEASED[released]
     later = dataclasses.make_dataclass("Later", [("new_size", int, 3)], bases=(type(old),), frozen=True)
-    assert fingerprint(old) == released != fingerprint(later(**vars(old)))
+    named = [getattr(each, "identity", each) for each in (old, later(**vars(old)))]
+    assert fingerprint(named[0]) == released != fingerprint(named[1])
 
 
 @given(*[st.dictionaries(st.text(), VALUES, max_size=3)] * 2)

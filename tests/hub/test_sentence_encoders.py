@@ -102,12 +102,14 @@ def test_retrieval_is_by_the_models_own_vector(tmp_path):
 def test_a_classifier_reads_the_models_own_vector_and_exports_to_the_library(tmp_path):
     folder, _ = sentence_encoder(tmp_path, FORMS["as LaBSE"][0](), **PROMPT)
     rows = {"text": HINDI[:40] + ENGLISH[:20], "label": ["hindi"] * 40 + ["english"] * 20}
-    keys = {"seeds": 1, "steps": 40, "learning_rate": 3e-3, "keep_model": True, "floors": [], "arm": "a"}
+    keys = {"seeds": 1, "steps": 120, "learning_rate": 1e-2, "keep_model": True, "floors": [], "arm": "a"}
     scores = xlmindic.evaluate(folder, {"hi": {"train": rows, "test": rows}}, out=tmp_path / "out", **keys)
     assert "pooling=sentence" in scores.recipe[0]
     labels = xlmindic.load(tmp_path / "out/a/task").predict(rows["text"])
     exported = xlmindic.export(tmp_path / "out/a/task", tmp_path / "export")
-    assert np.array(["english", "hindi"])[reloaded(exported).encode(rows["text"]).argmax(1)].tolist() == labels
+    assert (
+        np.array(["english", "hindi"])[reloaded(exported).encode(rows["text"]).argmax(1)].tolist() == labels
+    )
     assert xlmindic.load(exported).predict(rows["text"]) == labels and len(set(labels)) == 2
 
 

@@ -115,7 +115,12 @@ class Run:
         """By language, from the predictions of the model whose vocabulary is the arm's."""
         config = read_json(self.path, f"{arm}/0/model/model.json")["config"]
         name = fingerprint(
-            ["untrained", stored_config(config), resolve_tokenizer(f"{self.path}/{arm}").identity, "fast"]
+            [
+                "untrained",
+                stored_config(config).identity,
+                resolve_tokenizer(f"{self.path}/{arm}").identity,
+                "fast",
+            ]
         )
         paths = self.path.glob(f"_shared/untrained-{fingerprint(name)}/kinds/*/all/seed-*/predictions.jsonl")
         answers = pd.concat(pd.read_json(path, lines=True) for path in paths)

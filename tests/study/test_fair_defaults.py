@@ -166,7 +166,12 @@ def test_two_lines_are_a_study_whose_choices_are_told_and_kept(tmp_path, monkeyp
     with pytest.raises(pytest.fail.Exception, match="it has begun"):
         xlmindic.run_study(table, "run")
     said = " ".join(capsys.readouterr().err.split())
-    for words in ("tokenizer.vocab_size = 500", "pretrain.steps = 200", "has no tasks", "will read the text"):
+    for words in (
+        "tokenizer.vocab_size = 500",
+        "pretrain.steps = 200",
+        "has no test scores",
+        "will read the text",
+    ):
         assert words in said
     assert "On this machine, expect roughly" in said
     add_lines(tmp_path / "data/corpus/hi.txt", [f"{LONG} {at}" for at in range(9000)])

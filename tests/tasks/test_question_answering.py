@@ -83,7 +83,8 @@ def test_every_question_counts_whether_or_not_it_has_an_answer(read):
     [
         (as_squad(asked("हाँ")), "0 of its 1 questions"),
         (as_squad(asked("", 0)), "no hi dev question has an answer"),
-        (as_squad({"question": "कब?"}), "article 1"),
+        (as_squad({"answers": []}), "article 1"),
+        (as_squad(asked(), {"question": "कब?"}), "question 2 lacks its 'answers'"),
         (
             as_squad(asked(), {"question": "कब?", "answers": [{"span": 1}]}),
             "question 2, an answer has no 'text'",
@@ -97,8 +98,8 @@ def test_what_cannot_be_scored_is_refused(read, content, message):
 
 def test_a_test_set_whose_answers_are_withheld_is_warned_of(write_task, capsys):
     path = write_task({"hi/train.json": as_squad(asked()), "hi/test.json": as_squad(asked("", 0))})
-    load_task("qa", TaskConfig(path=path), None, None)
-    assert "its scores mean nothing" in capsys.readouterr().err
+    task = load_task("qa", TaskConfig(path=path), None, None)
+    assert "the test answers are withheld" in capsys.readouterr().err and not task.scored(task.fits[0])
 
 
 @given(st.text("ab1 ,(।कि中\n", max_size=60))

@@ -37,10 +37,12 @@ class Tokens:
     point_text: np.ndarray  # the number of each point's text
 
 
-def tokenize(model: Pretrained | ForeignModel, texts: Sequence[str], level: Level, longest: int) -> Tokens:
+def tokenize(
+    model: Pretrained | ForeignModel, texts: Sequence[str], level: Level, longest: int = 0
+) -> Tokens:
     tokenizer, around = model.tokenizer, model.tokenizer.frame([-1])[0]
     before, after = around.index(-1), around[::-1].index(-1)  # special tokens; a decoder may have none
-    room = longest - before - after
+    room = (longest or model.config.max_length) - before - after
     framed, truncated, word_starts = [], [], []
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         pieces = tokenizer.encode(some := texts[start : start + _TEXTS_AT_ONCE])

@@ -136,7 +136,7 @@ def measure_geometry(model: Measurable, parallel: Parallel, config: GeometryConf
         pooled = {at: jnp.concatenate([own[at] for own in model.arrays.values()]) for at in layers}
         readings, (measures, projections) = {}, _measure(model.name, list(sentences), pooled, config)
     else:
-        prompt, longest = (own.prompt, own.max_length) if own else ("", model.config.max_length)
+        prompt, longest = (own.prompt, own.max_length) if own else ("", 0)
         tokens = tokenize(
             model, [prompt + text for each in sentences.values() for text in each], config.level, longest
         )

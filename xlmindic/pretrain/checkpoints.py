@@ -27,6 +27,7 @@ from xlmindic.core.errors import (
     Damaged,
     TransientError,
     XlmindicError,
+    causes,
     first_line,
     is_out_of_memory,
     is_permanent,
@@ -126,7 +127,7 @@ class Checkpoints:
         try:
             yield
         except Exception as error:
-            if not (cause := _NO_ROOM.search(" ".join(map(str, _causes(error))))):
+            if not (cause := _NO_ROOM.search(" ".join(map(str, causes(error))))):
                 raise
             raise XlmindicError(
                 f"There is no room for a checkpoint in {self._folder} ({cause[0]}). "
@@ -209,13 +210,12 @@ def _load(path: UPath, abstract: dict[str, Any]) -> dict[str, Any]:
 
 def _shows_damage(path: UPath, error: BaseException) -> bool:
     """Calling a good checkpoint damaged would discard it, so that needs evidence."""
-    causes = _causes(error)
     if local_path(path):
-        if any(_UNREADABLE.search(str(cause)) for cause in causes):
+        if any(_UNREADABLE.search(str(cause)) for cause in causes(error)):
             return False
-        return not any(isinstance(cause, OSError) and not is_permanent(cause) for cause in causes)
+        return not any(isinstance(cause, OSError) and not is_permanent(cause) for cause in causes(error))
     saved_steps(path.parent)  # raises during an outage
-    return any(_DAMAGE.search(repr(cause)) for cause in causes)
+    return any(_DAMAGE.search(repr(cause)) for cause in causes(error))
 
 
 @contextlib.contextmanager
@@ -268,13 +268,6 @@ def _ignore_abandoned_reads() -> None:
             report(ignored)
 
     sys.unraisablehook = report_others
-
-
-def _causes(error: BaseException) -> list[BaseException]:
-    causes = [error]
-    while cause := causes[-1].__cause__ or causes[-1].__context__:
-        causes.append(cause)
-    return causes
 
 
 def _by_name(state: TrainState) -> dict[str, Any]:

@@ -115,7 +115,7 @@ class QuestionAnswering(TrainedKind):
             for code, own in task.splits.items()
         }
         for code, own in splits.items():
-            for name in own.keys() - {"test"}:
+            for name in sorted(own.keys() - {"test"}):
                 if not any(example.labels for example in own[name]):
                     raise XlmindicError(
                         f"task '{task.name}': no {code} {name} question has an answer, so they may be "
