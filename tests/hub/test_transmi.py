@@ -9,8 +9,8 @@ from tests.tiny import HashTokenizer, tiny_pretrained
 from xlmindic.core.errors import XlmindicError
 from xlmindic.hub.load import load_encoder
 from xlmindic.hub.tokenizers import HubTokenizer
-from xlmindic.hub.transmi import adapt
 from xlmindic.text.pipeline import Pipeline
+from xlmindic.vocabulary.transmi import adapt
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 WORDS = "encoder.embeddings.words"

@@ -13,10 +13,10 @@ import transformers
 import xlmindic
 from tests.small_study import LANGUAGES, STUDY, save_encoder, write_study
 from xlmindic.hub.load import load_encoder
-from xlmindic.hub.transmi import adapt
 from xlmindic.pretrain.layout import read_log
 from xlmindic.store.models import resolve_model
 from xlmindic.study.builtin import read_names
+from xlmindic.vocabulary.transmi import adapt
 
 NAMES = read_names(LANGUAGES)[::3]
 TEXTS = {code: [name.texts[code] for name in NAMES] for code in LANGUAGES}

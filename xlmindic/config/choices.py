@@ -42,16 +42,24 @@ _WIDTHS = {
     math.inf: (12, 8e-4, 1.25e-4),
 }
 _WIDEST_SMALL = 256  # up to which a run is too short to learn from random weights and wide attention
+_STUDENT: dict[str, Any] = {
+    "vocab_size": 24_000,
+    "family": "bert",
+    "hidden_size": 256,
+    "layers": 0,
+    "init": "bert",
+}
+_STUDENT |= {"learning_rates": {"embeddings": 3e-3, "new": 1e-3, "trained": 5e-5}}  # by what learns
 _SCHEMES = {"Arab": "arabic", "Cyrl": "iso9", "Grek": "iso843", "Thai": "iso11940", "Olck": "olchiki"}
 _SCHEMES |= {"Mtei": "meetei"}
 
 Table = dict[str, Any]
 
 
-def chosen_vocabulary(defaults: Defaults) -> int | None:
-    """If the run has measured its text."""
-    size = defaults.recorded(TEXT_SIZE)
-    return size and _by_size(size["bytes"], defaults)["vocab_size"]
+def chosen_vocabularies(defaults: Defaults) -> list[int]:
+    """The sizes that the run has chosen: for its text, and for a student."""
+    size, student = defaults.recorded(TEXT_SIZE), defaults.recorded("student")
+    return [each["vocab_size"] for each in (size and _by_size(size["bytes"], defaults), student) if each]
 
 
 def with_implied_family(shared: Table, layers: Iterable[Table]) -> Table:
@@ -69,8 +77,11 @@ def choose(arm: Table, defaults: Defaults) -> Table:
     """
     tokenizer, model, pretrain = (_table(arm[name]) for name in ("tokenizer", "model", "pretrain"))
     before = {"tokenizer": dict(tokenizer), "model": dict(model), "pretrain": dict(pretrain)}
-    trains, is_new = pretrain.get("steps") != 0, not model.get("start_from")
-    _choose_seeds(arm, trains, defaults)
+    is_new, distil = not model.get("start_from"), _table(arm["distil"])
+    if distil:
+        _choose_student(arm, is_new, defaults)
+    trains = pretrain.get("steps") != 0 or bool(_table(arm["vocabulary"]).get("steps"))
+    _choose_seeds(arm, trains or bool(distil), defaults)
     for table in (arm, _table(arm["signal"])):
         if table.get("scheme") == CHOSEN:
             table["scheme"] = _one_script(arm.get("languages"), defaults)
@@ -104,6 +115,23 @@ def _number(value: Any, otherwise: float = 1) -> Any:
 
 def _fill(table: Table, values: Mapping[str, Any]) -> None:
     table |= {key: value for key, value in values.items() if table.get(key) == CHOSEN}
+
+
+def _choose_student(arm: Table, is_new: bool, defaults: Defaults) -> None:
+    """It is pretrained first only if the file gives pretrain.steps."""
+    tokenizer, model, pretrain, distil = map(
+        _table, map(arm.get, ("tokenizer", "model", "pretrain", "distil"))
+    )
+    student = defaults.table("student", _STUDENT)
+    _fill(pretrain, {"steps": 0})
+    if is_new and pretrain.get("steps") == 0:
+        _fill(tokenizer, student)
+        _fill(model, {"layers": student["layers"]})
+        _fill(model, student | ({"family": DEFAULT_FAMILY} if model.get("layers") else {}))
+    if distil.get("learning_rate") is None:
+        has_layers = model.get("layers") if is_new else distil.get("keep_layers") != 0
+        rate = "embeddings" if distil.get("frozen") or not has_layers else "new" if is_new else "trained"
+        distil["learning_rate"] = student["learning_rates"][rate]
 
 
 def _choose_seeds(arm: Table, trains: bool, defaults: Defaults) -> None:

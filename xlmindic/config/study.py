@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator
 
+from xlmindic.config.adaptation import DistilConfig, VocabularyConfig
 from xlmindic.config.choices import CHOSEN, OPEN, choose, with_implied_family
 from xlmindic.config.corpus import CorpusConfig, Source, TokenizerConfig
 from xlmindic.config.evaluation import Floor, GeometryConfig, TaskConfig
@@ -44,6 +45,8 @@ class Arm:
     model: ModelConfig = field(default_factory=ModelConfig)
     pretrain: PretrainConfig = field(default_factory=PretrainConfig)
     signal: SignalConfig | None = None
+    vocabulary: VocabularyConfig | None = None
+    distil: DistilConfig | None = None
     tasks: dict[FolderName, TaskConfig] = field(default_factory=dict)
     floors: Many[Annotated[Floor, ANY_CASE]] = ("ngrams", "untrained")
     geometry: GeometryConfig | None = None
@@ -55,9 +58,9 @@ class Arm:
             raise Invalid(f"'languages' names {twice[0]} twice. Remove one.")
         if (self.model.max_length or self.pretrain.sequence_length) < self.pretrain.sequence_length:
             raise Invalid("pretrain.sequence_length is more than model.max_length. Lower it.")
-        if not self.pretrain.steps and not self.model.start_from:
+        if not self.steps and not self.model.start_from:
             raise Invalid("pretrain.steps is 0, and there is no model.start_from. Set one of them.")
-        if not self.pretrain.steps and self.pretrain_seeds > 1:
+        if not self.steps and self.pretrain_seeds > 1:
             raise Invalid("with pretrain.steps = 0, every seed is one model. Set pretrain_seeds = 1.")
         if self.model.transmi and not transliterating(self.scheme):
             raise Invalid('model.transmi needs a scheme that transliterates, such as scheme = "iso15919".')
@@ -65,18 +68,41 @@ class Arm:
             raise Invalid("a study measures its arms. Remove geometry.models, or keep only [geometry].")
         if self.signal:
             self._check_signal(self.signal)
+        if self.vocabulary and not self.model.start_from:
+            raise Invalid("[vocabulary] changes a trained encoder's. Name one in model.start_from.")
+        layers = (self.distil and self.distil.keep_layers) if self.model.start_from else self.model.layers
+        if layers == 0 and self.mlm_steps:
+            raise Invalid("a model with no layers sees no context, so it can only be distilled. Give it one.")
+        if self.distil:
+            self._check_distil(self.distil)
+
+    @property
+    def mlm_steps(self) -> int:
+        return self.pretrain.steps + (self.vocabulary.steps if self.vocabulary else 0)
+
+    @property
+    def steps(self) -> int:
+        """Of all its phases: new embeddings, pretraining and distillation. They are numbered through."""
+        return self.mlm_steps + (self.distil.steps if self.distil else 0)
 
     @property
     def has_corpus(self) -> bool:
         """An encoder that is used as it is needs none. One that is named still measures its tokenizer."""
         is_named = self.corpus.sources != CorpusConfig.sources
-        return bool(
-            self.pretrain.steps or is_named or (self.data and (as_path(self.data) / "corpus").exists())
-        )
+        is_in_data = self.data and (as_path(self.data) / "corpus").exists()
+        return bool(self.steps or self.vocabulary or is_named or is_in_data)
 
     def floors_of(self, task: str) -> list[str]:
         own = self.tasks[task].floors
         return [floor for floor in get_args(Floor) if floor in (self.floors if own is None else own)]
+
+    def _check_distil(self, distil: DistilConfig) -> None:
+        if not self.model.start_from and (distil.frozen or distil.keep_layers is not None):
+            raise Invalid("distil.frozen and keep_layers are for a trained encoder. Set model.start_from.")
+        if others := {*(distil.languages or ()), *(distil.parallel_languages or ())} - {*self.languages}:
+            raise Invalid(f"[distil] names {min(others)}, which 'languages' lacks. Add it there.")
+        if (self.model.max_length or distil.sequence_length) < distil.sequence_length:
+            raise Invalid("distil.sequence_length is more than model.max_length. Lower it.")
 
     def _check_signal(self, signal: SignalConfig) -> None:
         if transliterating(self.scheme):
@@ -90,7 +116,12 @@ class Arm:
 _DEFAULT_ARMS = {"multiscript": {}, "uniscript": {"scheme": CHOSEN}}
 _TABLES = {"arm": Arm, "corpus": CorpusConfig, "sources": Source, "tokenizer": TokenizerConfig}
 _TABLES |= {"model": ModelConfig, "pretrain": PretrainConfig, "signal": SignalConfig}
-_TABLES |= {"tasks": TaskConfig, "geometry": GeometryConfig}
+_TABLES |= {
+    "vocabulary": VocabularyConfig,
+    "distil": DistilConfig,
+    "tasks": TaskConfig,
+    "geometry": GeometryConfig,
+}
 _STUDY_KEYS = ("name", "note", "baseline", "language_groups", "arms", "sizes")
 
 
@@ -233,7 +264,7 @@ def _filled(arm: dict[str, Any], defaults: Defaults) -> dict[str, Any]:
     arm = _merged(recorded["arm"], copy.deepcopy(arm))
     for name in ("corpus", "tokenizer", "model", "pretrain"):
         arm[name] = _merged(recorded[name], arm.get(name, {}))
-    for name in ("signal", "geometry"):
+    for name in ("signal", "vocabulary", "distil", "geometry"):
         arm[name] = _merged(recorded[name], arm[name])
     shared = _merged(recorded["tasks"], arm.pop("all_tasks", {}))
     if not isinstance(shared, dict):

@@ -42,11 +42,11 @@ def default_warmup(steps: int) -> int:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    family: Annotated[Literal["albert", "rembert", "modernbert"], ANY_CASE] = "albert"
+    family: Annotated[Literal["albert", "rembert", "modernbert", "bert"], ANY_CASE] = "albert"
     embedding_size: Width = 128
     output_embedding_size: Width | None = None  # RemBERT's; the hidden size by default
     hidden_size: Width = 768
-    layers: Annotated[int, between(1, 128)] = 12
+    layers: Annotated[int, between(0, 128)] = 12  # only a student can have none
     heads: Count | None = None  # one for each 64 of the hidden size by default
     ffn_size: Width | None = None  # four times the hidden size by default, or for ModernBERT 1.5
     max_length: Length | None = None  # the pretraining length by default: later positions would be untrained

@@ -179,3 +179,14 @@ def _from_iso639(code: str) -> Language | None:
         return None
     likely = get_global("likely_subtags").get(code, f"{code}_{UNKNOWN_SCRIPT}")
     return Language(code, found.alpha_3, found.name, likely.split("_")[1])
+
+
+def country_names(language: Language) -> dict[str, str]:
+    """CLDR's, by their codes: text that is in the language, or else English, and comes from no corpus."""
+    import babel
+
+    try:
+        names = dict(babel.Locale.parse(f"{language.code.split('_')[0]}_{language.script}").territories)
+    except (babel.UnknownLocaleError, ValueError):
+        names = {}
+    return {code: names.get(code, english) for code, english in babel.Locale("en").territories.items()}

@@ -30,7 +30,7 @@ _LEFT_OUT: dict[str, Json] = {
 }
 # What both releases did, where there is now a key.
 _NO_SUCH_KEYS: dict[str, Json] = {
-    "arm": {"normalise": False},
+    "arm": {"normalise": False, "vocabulary": None, "distil": None},
     "tasks": {
         "recipe": "preset",
         "test_examples": "all",

@@ -284,6 +284,11 @@ def sampling_rates(clean: CleanCorpus, config: TokenizerConfig) -> dict[str, flo
     return {language: share * total / sizes[language] for language, share in shares.items()}
 
 
+def sample_lines(clean: CleanCorpus, language: str, characters: int) -> Iterator[str]:
+    """About so many characters of training text, or all of it."""
+    return (line for line, _ in _sample(clean, language, min(characters / clean.sizes()[language], 1)))
+
+
 def _sample(clean: CleanCorpus, language: str, rate: float) -> Iterator[tuple[str, int]]:
     """Reads only some parts, spread evenly over the language's text."""
     characters = np.array(clean.counts[language].part_characters)

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
-import babel
 import huggingface_hub
 import jinja2
 
-from xlmindic.core.languages import Language, find_language
+from xlmindic.core.languages import country_names, find_language
 from xlmindic.hub.export import pinned_normaliser, schemes_to_call
 from xlmindic.hub.load import Head
 from xlmindic.hub.normaliser_steps import why_not_compiled
@@ -78,15 +77,6 @@ def write_card(model: Pretrained, head: Head | None, facts: Facts, location: str
         version=version("xlmindic"),
     )
     return f"---\n{metadata.to_yaml()}\n---\n\n{body}"
-
-
-def country_names(language: Language) -> dict[str, str]:
-    """Text that is in the model's language, or else English, and not from a corpus, which may be private."""
-    try:
-        names = dict(babel.Locale.parse(f"{language.code.split('_')[0]}_{language.script}").territories)
-    except (babel.UnknownLocaleError, ValueError):
-        names = {}
-    return {code: names.get(code, english) for code, english in babel.Locale("en").territories.items()}
 
 
 def _as_text(value: Any) -> str:

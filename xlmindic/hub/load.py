@@ -62,7 +62,9 @@ def load_config(source: str) -> EncoderConfig:
         if key in family.derived_keys:
             defaults.pop(key, None)
         else:
-            _check_like(usual, saved.get(key, usual), f"{source}: {key} in config.json")
+            value = saved.get(key, usual)
+            if not (key.endswith("layers") and value == 0):  # a student may have none
+                _check_like(usual, value, f"{source}: {key} in config.json")
     config = family.from_transformers(defaults | saved, source)
     if config.hidden_size % config.heads or config.layers > _MOST_LAYERS:
         raise XlmindicError(

@@ -17,6 +17,14 @@ _ASSAMESE_LETTER = re.compile("[ৰৱ]")
 _REVERSIBLE = {"iso15919", "devanagari", "iso9", "iso843", "iso11940", "arabic", "olchiki", "meetei"}
 
 
+def _as_it_reads(script: str, scheme: str) -> str:
+    """The scheme that this one is for text in a Brahmic script, if any."""
+    name, _, scripts = scheme.partition(":")
+    if scripts and script not in scripts:
+        return ""
+    return "devanagari" if name == "nagari" else name
+
+
 def in_script_of(text: str, answers: list[Any], tokenizer: Tokenizer) -> list[Any]:
     """`answers` are those of `fill_mask`.
 
@@ -27,6 +35,7 @@ def in_script_of(text: str, answers: list[Any], tokenizer: Tokenizer) -> list[An
     counts = script_counts(text.replace(mask := tokenizer.pieces[tokenizer.special.mask], " "))
     counts.pop("Latn", None)  # a name in Latin letters does not make the sentence English
     script = max(counts, key=counts.__getitem__, default="")
+    schemes = [own for name in schemes if (own := _as_it_reads(script, name))]
     spelling = "iso15919" if "iso15919" in schemes else "devanagari"
     if script not in BRAHMIC or spelling not in schemes or not _REVERSIBLE.issuperset(schemes):
         return answers

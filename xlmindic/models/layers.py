@@ -234,11 +234,10 @@ class Encoder(nnx.Module):
         Flat ones count along the rows laid end to end, and need texts that are numbered through the whole
         batch, as `packing.fill` does.
         """
-        key, last_key = split_key(key, 2)
-        layer, positions = (
-            self.layers[(self.config.layers - 1) % len(self.layers)],
-            jnp.atleast_2d(output_positions),
-        )
+        (key, last_key), positions = split_key(key, 2), jnp.atleast_2d(output_positions)
+        if not self.config.layers:
+            return select(self(inputs, key), positions)
+        layer = self.layers[(self.config.layers - 1) % len(self.layers)]
         *_, before, last = self.hidden_states(inputs, key)
         if not (isinstance(layer, Layer) and self._are_few(positions, inputs.ids.size)):
             return select(last, positions)

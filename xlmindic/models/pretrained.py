@@ -13,6 +13,8 @@ from xlmindic.tokenizer.base import Tokenizer
 
 # Arrays by dotted name. This is what is jitted, sharded and stored, so no file depends on Flax's internals.
 Weights = dict[str, Any]
+WORDS = "encoder.embeddings.words"
+BY_PIECE = (WORDS, "mlm.decoder", "mlm.bias")  # those with a row for each piece
 M = TypeVar("M", bound=nnx.Module)
 
 

@@ -10,10 +10,10 @@ from xlmindic.core import progress
 from xlmindic.core.errors import XlmindicError, suggest
 from xlmindic.core.files import AnyPath, as_path, write_text
 from xlmindic.core.groups import group_by
-from xlmindic.core.languages import find_language
+from xlmindic.core.languages import country_names, find_language
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.hub import destination, export, push
-from xlmindic.hub.card import Facts, ScoreRow, country_names, write_card
+from xlmindic.hub.card import Facts, ScoreRow, write_card
 from xlmindic.hub.normaliser_steps import why_not_compiled
 from xlmindic.hub.tokenizers import pipeline_of
 from xlmindic.models.families import family_of

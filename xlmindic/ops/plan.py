@@ -23,7 +23,8 @@ from xlmindic.pretrain.memory import StepMemory, find_remedy, fit_step
 from xlmindic.pretrain.program import Program
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
-from xlmindic.study.inputs import find_start, shape_of
+from xlmindic.study.inputs import find_start
+from xlmindic.study.shape import shape_of
 from xlmindic.tokenizer.sentencepiece import SentencePieceTokenizer
 
 # Rough figures, used only until the shards exist: a token is about four letters, of one to three bytes.

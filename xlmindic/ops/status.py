@@ -145,7 +145,7 @@ class _Reader:
             doing=list(map(_describe, doing)),
             seed=models.index(model),
             step=self._step(model),
-            steps=self.arms[arm].config.pretrain.steps,
+            steps=self.arms[arm].config.steps,
             checkpoint=self._checkpoint(model),
             loss=last.get("loss"),
             tokens_per_second=last.get("tokens_per_second"),
@@ -175,7 +175,7 @@ class _Reader:
     def _step(self, model: str) -> int:
         """The last that is known to have run. A running job's record is ahead of its log."""
         arm = model.partition("/")[0]
-        steps = self.arms[arm].config.pretrain.steps
+        steps = self.arms[arm].config.steps
         if model in self.trained:
             return steps
         if model == next(each for each in self._models(arm) if each not in self.trained):
@@ -195,7 +195,7 @@ class _Reader:
             model = f"{arm}/{node.job.seed}"
             # A job that stopped goes on from its checkpoint, not from its last step.
             reached = self._step(model) if self._hosts(arm) else self._checkpoint(model) or 0
-            amount = self.arms[arm].config.pretrain.steps - reached
+            amount = self.arms[arm].config.steps - reached
         stage, what = node.stage.title(node.job)
         return _Piece(arm, str(stage), what, amount)
 

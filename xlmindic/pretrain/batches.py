@@ -313,14 +313,18 @@ class PackedCorpus:
         return Rows(np.full(shape, self.layout.special.pad, np.int32), np.zeros(shape, np.int32))
 
 
-def global_batch(read: Callable[[range], Rows], numbers: range, mesh: Mesh) -> Rows:
+def global_batch(read: Callable[[range], Any], numbers: range, mesh: Mesh) -> Any:
     """The rows with these numbers, split over the mesh. Each process reads only its own devices' rows."""
     sharding = batch_sharding(mesh)
     slices = sharding.addressable_devices_indices_map((len(numbers),))
     parts = [jax.device_put(read(numbers[index[0]]), device) for device, index in slices.items() if index]
-    shape = (len(numbers), parts[0].ids.shape[1])
-    by_field = map(list, zip(*parts, strict=True))
-    return Rows(*(jax.make_array_from_single_device_arrays(shape, sharding, arrays) for arrays in by_field))
+
+    def joined(*arrays: jax.Array) -> jax.Array:
+        return jax.make_array_from_single_device_arrays(
+            (len(numbers), *arrays[0].shape[1:]), sharding, list(arrays)
+        )
+
+    return jax.tree.map(joined, *parts)
 
 
 def prefetch(make: Callable[[int], T], steps: Iterable[int]) -> Iterator[T]:

@@ -76,10 +76,10 @@ class Checkpoints:
             )
             self._until_closed = stack.pop_all()  # saves go on in their own threads
 
-    def restore(self, abstract: TrainState) -> TrainState | None:
-        """The latest sound state, laid out as `abstract` says, whatever mesh saved it."""
+    def restore(self, abstract: TrainState, after: int = 0) -> TrainState | None:
+        """The latest sound state past that step, laid out as `abstract` says, whatever mesh saved it."""
         damaged: list[UPath] = []
-        for step in saved_steps(self._folder):
+        for step in (step for step in saved_steps(self._folder) if step > after):
             if (stored := _load_verified(self._folder / str(step), _by_name(abstract))) is None:
                 damaged.append(self._folder / str(step))
                 continue

@@ -26,6 +26,7 @@ from xlmindic.pretrain.batches import PackedCorpus, Pairs, Rows, global_batch, p
 from xlmindic.pretrain.checkpoints import Checkpoints
 from xlmindic.pretrain.cost import step_flops
 from xlmindic.pretrain.layout import CHECKPOINTS, LogEntry
+from xlmindic.pretrain.lessons import PackedLessons
 from xlmindic.pretrain.log import TrainingLog
 from xlmindic.pretrain.memory import explaining_memory, fitted_here
 from xlmindic.pretrain.program import Constants, Program
@@ -44,7 +45,7 @@ class Monitor:
         self.waited = 0.0  # for data, since the last record
         self._running: collections.deque[tuple[int, Metrics]] = collections.deque()
         self._finished: list[dict[str, float]] = []
-        self._flops = step_flops(program)
+        self._flops, self._table = step_flops(program), program.table
         peak = peak_flops(program.mesh.devices.flat[0])
         self._peak = peak and peak * program.mesh.size
         self.restart_clock()
@@ -80,7 +81,8 @@ class Monitor:
         if not math.isfinite(metrics["loss"] + metrics["gradient_norm"]):
             raise XlmindicError(
                 f"The loss or its gradient is not finite at step {step:,}. Nothing after the last good "
-                "checkpoint was saved. Lower pretrain.learning_rate, or raise pretrain.warmup_steps."
+                f"checkpoint was saved. Lower {self._table}.learning_rate"
+                + (", or raise pretrain.warmup_steps." if self._table == "pretrain" else ".")
             )
         self._finished.append(metrics)
 
@@ -89,7 +91,7 @@ class Monitor:
 class Job:
     title: str
     program: Program
-    corpus: PackedCorpus
+    corpus: PackedCorpus | PackedLessons
     word_starts: np.ndarray
     seed: int
     first_weights: Callable[[], Weights]
@@ -97,6 +99,10 @@ class Job:
     profile: bool = False
     pairs: Pairs | None = None
     before_saving: Callable[[], None] = lambda: None  # on every host, before each checkpoint
+    learning_pieces: np.ndarray | None = None
+    # The steps of earlier and of later phases. Checkpoints and the log number them through.
+    before: int = 0
+    after: int = 0
 
 
 def pretrain(job: Job) -> Weights:
@@ -109,21 +115,25 @@ def pretrain(job: Job) -> Weights:
         )
         checkpoints = Checkpoints(job.folder / CHECKPOINTS, program.settings)
         stack.callback(checkpoints.close)
-        state = checkpoints.restore(program.abstract_state)
+        state = checkpoints.restore(program.abstract_state, job.before)
         if state is None:
             state = program.start(place(job.first_weights(), replicated(program.mesh)))
         elif int(state.step) < program.settings.steps:
-            progress.say(f"{job.title}: resuming from step {int(state.step):,}")
+            progress.say(f"{job.title}: resuming from step {job.before + int(state.step):,}")
         log = None
         if is_leader():
-            log = stack.enter_context(contextlib.closing(TrainingLog(job.folder, int(state.step))))
+            log = stack.enter_context(
+                contextlib.closing(TrainingLog(job.folder, job.before + int(state.step)))
+            )
         state = _train(job, state, checkpoints, log)
     return jax.device_get(jax.jit(dict, out_shardings=replicated(program.mesh))(state.weights))
 
 
 def _train(job: Job, state: TrainState, checkpoints: Checkpoints, log: TrainingLog | None) -> TrainState:
     program, settings, first = job.program, job.program.settings, int(state.step)
-    constants = place(Constants(np.int32(job.seed), job.word_starts), replicated(program.mesh))
+    constants = place(
+        Constants(np.int32(job.seed), job.word_starts, job.learning_pieces), replicated(program.mesh)
+    )
     monitor = Monitor(program)
     how = {"attention": program.compute.kernel.name, "microbatches": program.microbatches}
 
@@ -132,7 +142,9 @@ def _train(job: Job, state: TrainState, checkpoints: Checkpoints, log: TrainingL
         return place(np.full(program.mesh.size, signal, np.int32), batch_sharding(program.mesh))
 
     with (
-        progress.track(job.title, settings.steps, "steps", done=first) as advance,
+        progress.track(
+            job.title, job.before + settings.steps + job.after, "steps", done=job.before + first
+        ) as advance,
         deferred_signals() as received,
         contextlib.ExitStack() as profiler,
     ):
@@ -140,7 +152,7 @@ def _train(job: Job, state: TrainState, checkpoints: Checkpoints, log: TrainingL
             if job.profile and step - first == _PROFILED_STEPS.start:
                 profiler.enter_context(jax.profiler.trace(str(job.folder / "profile")))
             state, metrics = program.step(state, rows, constants, stop_flags(received()), pairs)
-            monitor.launched(step, metrics)
+            monitor.launched(job.before + step, metrics)
             if job.profile and step - first == _PROFILED_STEPS.stop:
                 jax.block_until_ready(metrics)
                 profiler.close()
@@ -152,7 +164,7 @@ def _train(job: Job, state: TrainState, checkpoints: Checkpoints, log: TrainingL
             if not (scoring or saving or monitor.stop_signal or _due(step, settings.log_every)):
                 continue
             # This also proves every step so far finite, so a checkpoint is always a good one.
-            record = {"step": step, **monitor.record(), **how}
+            record = {"step": job.before + step, **monitor.record(), **how}
             advance(0, f"loss {record['loss']:.3f}, {record['tokens_per_second']:,.0f} tokens/s")
             if scoring:
                 record["held_out"] = held_out_scores(program, state.weights, job.corpus, constants)
@@ -163,9 +175,11 @@ def _train(job: Job, state: TrainState, checkpoints: Checkpoints, log: TrainingL
                 job.before_saving()
                 if log:
                     log.write_soon()
-                checkpoints.save(step, state)
+                checkpoints.save(job.before + step, state)
             if monitor.stop_signal:
-                progress.say(f"{job.title}: saving step {step:,}. Run the same command to go on.")
+                progress.say(
+                    f"{job.title}: saving step {job.before + step:,}. Run the same command to go on."
+                )
                 raise Stopped(monitor.stop_signal)
     return state
 
@@ -177,7 +191,7 @@ def _due(step: int, interval: int | None) -> bool:
 def _batches(job: Job, first: int, monitor: Monitor) -> Iterator[tuple[Rows, Rows | None]]:
     settings = job.program.settings
 
-    def deal(read: Callable[[int, range], Rows], size: int, step: int) -> Rows:
+    def deal(read: Callable[[int, range], Any], size: int, step: int) -> Rows:
         numbers = range(step * size, (step + 1) * size)
         return global_batch(functools.partial(read, job.seed), numbers, job.program.mesh)
 
@@ -193,7 +207,7 @@ def _batches(job: Job, first: int, monitor: Monitor) -> Iterator[tuple[Rows, Row
 
 
 def held_out_scores(
-    program: Program, weights: Weights, corpus: PackedCorpus, constants: Constants
+    program: Program, weights: Weights, corpus: PackedCorpus | PackedLessons, constants: Constants
 ) -> dict[str, dict[str, float | None]]:
     """By language. `loss` is over all targets; `mask_loss` leaves out those that the model can see."""
     settings = program.settings
@@ -208,11 +222,7 @@ def held_out_scores(
         total = jax.tree.map(lambda *sums: float(np.sum(sums, dtype=np.float64)), *jax.device_get(parts))
         scores[language] = {
             name: total[summed] / total[count] if total[count] else None
-            for name, summed, count in (
-                ("loss", "mlm_loss", "targets"),
-                ("mask_loss", "mask_loss", "masks"),
-                ("accuracy", "accuracy", "targets"),
-            )
+            for name, summed, count in program.held_out_measures
         }
     return scores
 

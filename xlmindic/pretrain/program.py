@@ -1,8 +1,9 @@
 """The compiled parts of a pretraining run. Training runs them, and `plan` compiles the very same step."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,8 @@ from xlmindic.models.attention.choice import checked_kernel, kernel_for
 from xlmindic.models.config import Compute, EncoderConfig, Kernel, fastest_dtype
 from xlmindic.models.families import MaskedLanguageModel, family_of, model_skeleton
 from xlmindic.models.optimizers import make_optimizer
-from xlmindic.models.pretrained import Weights
-from xlmindic.models.step import Metrics, TrainState, start_state, train_step
+from xlmindic.models.pretrained import BY_PIECE, Weights
+from xlmindic.models.step import Loss, Metrics, TrainState, start_state, train_step
 from xlmindic.pretrain.batches import RowLayout, Rows
 from xlmindic.pretrain.objective import Objective, averaged, contrastive_loss, pretraining_loss
 from xlmindic.tokenizer.base import SpecialIds
@@ -30,6 +31,7 @@ class Constants(NamedTuple):
 
     seed: Any
     word_starts: Any
+    learning_pieces: Any = None  # for each piece, whether it learns while the rest is frozen
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,26 @@ class Program:
     signal: SignalConfig | None = None
     continued: bool = False  # from a trained model's weights
     kernel: Kernel | None = None  # by default the devices', unchecked
+    learning: tuple[str, ...] | None = None  # the weights that learn, where the rest is frozen
+    table: str = "pretrain"  # of the study file, for messages
+
+    # Each with the sum and the count that it is made of.
+    held_out_measures: ClassVar[Sequence[tuple[str, str, str]]] = (
+        ("loss", "mlm_loss", "targets"),
+        ("mask_loss", "mask_loss", "masks"),
+        ("accuracy", "accuracy", "targets"),
+    )
 
     def __post_init__(self) -> None:
-        check_batch(self.settings, self.mesh.size, self.signal)
+        check_batch(self.settings, self.mesh.size, self.signal, self.table)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return model_skeleton(self.model, self.compute).shapes
+
+    @property
+    def masked_in_row(self) -> int:
+        return self.objective.slots(self.settings.sequence_length)
 
     @property
     def pair_shape(self) -> tuple[int, int]:
@@ -101,8 +120,7 @@ class Program:
     @functools.cached_property
     def abstract_state(self) -> TrainState:
         """Shapes, types and shardings."""
-        shapes = model_skeleton(self.model, self.compute).shapes
-        weights = {name: jax.ShapeDtypeStruct(shape, jnp.float32) for name, shape in shapes.items()}
+        weights = {name: jax.ShapeDtypeStruct(shape, jnp.float32) for name, shape in self.shapes.items()}
         state = jax.eval_shape(functools.partial(start_state, optimizer=self.optimizer), weights)
         return jax.tree.map(
             lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
@@ -139,12 +157,37 @@ class Program:
             return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
         rows = array((self.settings.batch_size, self.settings.sequence_length))
-        constants = Constants(array((), split=False), array((self.model.vocab_size,), bool, split=False))
+        flags = array((self.model.vocab_size,), bool, split=False)
+        constants = Constants(array((), split=False), flags, flags if self.learning else None)
         count, length = self.pair_shape
         pairs = Rows(*[array((count, 2 * length))] * 2) if count else None
         stop = array((self.mesh.size,))
-        traced = self.step.trace(self.abstract_state, Rows(rows, rows), constants, stop, pairs)
+        traced = self.step.trace(self.abstract_state, self._abstract_rows(rows), constants, stop, pairs)
         return traced.lower(lowering_platforms=(platform,) if platform else None)
+
+    def _abstract_rows(self, ids: Any) -> Any:
+        return Rows(ids, ids)
+
+    def _update(
+        self, state: TrainState, batch: Any, key: jax.Array, loss: Loss, constants: Constants, **more: Any
+    ) -> tuple[TrainState, Metrics]:
+        def partly_frozen(name: str, array: jax.Array) -> jax.Array:
+            if self.learning is None:
+                return array
+            if name in self.learning and name in BY_PIECE:
+                rows = constants.learning_pieces.reshape(-1, *[1] * (array.ndim - 1))
+                return jnp.where(rows, array, jax.lax.stop_gradient(array))
+            return array if name in self.learning else jax.lax.stop_gradient(array)
+
+        def own_loss(weights: Weights, *arguments: Any) -> tuple[jax.Array, Metrics]:
+            return loss({name: partly_frozen(name, array) for name, array in weights.items()}, *arguments)
+
+        shared: dict[str, Any] = {
+            "optimizer": self.optimizer,
+            "mesh": self.mesh,
+            "microbatches": self.microbatches,
+        }
+        return train_step(state, batch, key, loss=own_loss, **shared, **more)
 
     def _bind(self, weights: Weights) -> MaskedLanguageModel:
         return model_skeleton(self.model, self.compute).bind(weights)
@@ -163,15 +206,9 @@ class Program:
         numbers, step_key = jnp.arange(len(rows.ids)), jax.random.fold_in(data_key, state.step)
         batch = self.objective.prepare(step_key, rows, numbers, constants.word_starts, state.step)
         batch = jax.lax.with_sharding_constraint(averaged(batch), batch_sharding(self.mesh))
-        state, metrics = train_step(
-            state,
-            batch,
-            dropout_key,
-            loss=self._loss,
-            optimizer=self.optimizer,
-            mesh=self.mesh,
-            microbatches=self.microbatches,
-            unsplit_loss=functools.partial(self._pair_loss, pairs) if pairs else None,
+        pair_loss = functools.partial(self._pair_loss, pairs) if pairs else None
+        state, metrics = self._update(
+            state, batch, dropout_key, self._loss, constants, unsplit_loss=pair_loss
         )
         del metrics["mask_loss"]  # only the held-out scores have the count that it needs
         return state, {**metrics, "tokens": (rows.documents > 0).sum(), "stop": stop.max()}
@@ -189,11 +226,14 @@ def layout_of(model: EncoderConfig, settings: PretrainConfig, special: SpecialId
     return RowLayout(settings.sequence_length, special, paired=family_of(model).sentence_order)
 
 
-def check_batch(settings: PretrainConfig, devices: int, signal: SignalConfig | None = None) -> None:
+def check_batch(
+    settings: PretrainConfig, devices: int, signal: SignalConfig | None = None, table: str = "pretrain"
+) -> None:
     if settings.batch_size % (parts := devices * (settings.microbatches or 1)):
+        key = table.replace("vocabulary", "pretrain")  # whose batches it takes
         microbatches = f" and {settings.microbatches} microbatches" if settings.microbatches else ""
         raise XlmindicError(
-            f"pretrain.batch_size = {settings.batch_size} cannot be split evenly over {devices} devices"
+            f"{key}.batch_size = {settings.batch_size} cannot be split evenly over {devices} devices"
             f"{microbatches}. Make it a multiple of {parts}."
         )
     if signal and signal.contrastive_weight and signal.pairs and signal.pairs % devices:

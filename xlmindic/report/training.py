@@ -1,7 +1,7 @@
 """How pretraining went: loss curves beside each language's unigram entropy."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,8 @@ class History:
     seed: int
     log: Sequence[Mapping[str, Any]]
     entropies: Mapping[str, float]  # of each language's tokens, in nats
-    steps: int
+    steps: int  # of masked language modelling
+    cosines: Mapping[str, float] = field(default_factory=dict)  # with its teacher, on held-out text
 
     def mask_losses(self, code: str) -> dict[int, float]:
         scored = {record["step"]: record["held_out"][code] for record in self.log if "held_out" in record}
@@ -38,11 +39,8 @@ class History:
 def training_blocks(histories: Sequence[History]) -> list[Block]:
     if not (trained := [history for history in histories if history.log]):
         is_lost = any(history.steps for history in histories)
-        return [
-            Paragraph(
-                "The logs of pretraining are lost." if is_lost else "No arm was pretrained in this study."
-            )
-        ]
+        absent = "The logs of pretraining are lost." if is_lost else "No arm was pretrained in this study."
+        return distillation_tables(histories) or [Paragraph(absent)]
     caption = (
         "The training loss, and each language's held-out loss at [MASK] positions, in nats. "
         "A dotted line is the unigram entropy: a curve above it has learnt no more than how frequent "
@@ -58,7 +56,21 @@ def training_blocks(histories: Sequence[History]) -> list[Block]:
     codes = spread(codes, _MOST_PANELS) if len(codes) > _MOST_PANELS else sorted(codes)
     drawn = [history for history in trained if history.arm in arms[:MOST_SERIES]]
     figure = Figure("loss", caption, partial(_loss_figure, drawn, codes))
-    return [figure, final_losses(trained)]
+    return [figure, final_losses(trained), *distillation_tables(histories)]
+
+
+def distillation_tables(histories: Sequence[History]) -> list[Block]:
+    """None where no arm was distilled."""
+    arms = group_by((each for each in histories if each.cosines), lambda history: history.arm)
+
+    def cell(models: Sequence[History], code: str) -> str:
+        values = [model.cosines[code] for model in models if code in model.cosines]
+        return f"{sum(values) / len(values):.3f}" if values else "–"
+
+    codes = sorted({code for history in histories for code in history.cosines})
+    rows = [[code, *(cell(models, code) for models in arms.values())] for code in codes]
+    caption = "The cosine of a student's vectors with those that it was to learn, on held-out sentences"
+    return [Table(caption, ["language", *arms], rows)] if rows else []
 
 
 def _by_progress(histories: Sequence[History]) -> list[str]:
@@ -137,9 +149,9 @@ def _loss_figure(histories: Sequence[History], codes: Sequence[str]) -> "matplot
 def arms_table(arms: Mapping[str, tuple[Arm, Mapping[str, Any]]]) -> Table:
     """From each arm's settings, and the record of its first model."""
     rows = [
-        [name, _reads(arm), _origin(arm) or model["config"]["family"]]
-        + [f"{n:,}" for n in (model["parameters"], model["config"]["vocab_size"], arm.pretrain.steps)]
-        + [f"{arm.pretrain.batch_size} × {arm.pretrain.sequence_length}", str(arm.pretrain_seeds)]
+        [name, _reads(arm), _origin(arm, model["config"]["family"])]
+        + [f"{n:,}" for n in (model["parameters"], model["config"]["vocab_size"], arm.steps)]
+        + [_batch(arm), str(arm.pretrain_seeds)]
         + [f"{model['devices']}, {model['precision']}"]
         for name, (arm, model) in arms.items()
     ]
@@ -154,5 +166,15 @@ def _reads(arm: Arm) -> str:
     return f"as written; {second}" + ", with pairs" * bool(arm.signal.contrastive_weight)
 
 
-def _origin(arm: Arm) -> str | None:
-    return f"{arm.model.start_from} + TransMI" if arm.model.transmi else arm.model.start_from
+def _batch(arm: Arm) -> str:
+    phases: list[Any] = [arm.pretrain] * bool(arm.mlm_steps or not arm.distil) + [arm.distil] * bool(
+        arm.distil
+    )
+    return ", ".join(f"{each.batch_size} × {each.sequence_length}" for each in phases)
+
+
+def _origin(arm: Arm, family: str) -> str:
+    changes = {"trimmed": "trim", "extended": "extend", "with a new vocabulary": "replace"}
+    parts = [(arm.model.start_from or family) + " + TransMI" * bool(arm.model.transmi)]
+    parts += [name for name, key in changes.items() if getattr(arm.vocabulary, key, None)]
+    return ", ".join([*parts, *([f"distilled from {arm.distil.teacher}"] if arm.distil else [])])

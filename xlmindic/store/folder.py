@@ -115,6 +115,12 @@ class RunFolder:
             self.path / "_shared" / "floors" / arm / f"{task}.{floor}.json", "floor", remedy=_REWRITTEN
         )
 
+    def teaching(self, arm: str, name: str) -> Record:
+        """How an arm's teacher reads its languages, or which of its vectors are for one of them."""
+        return Record(
+            self.path / "_shared" / "teaching" / arm / f"{name}.json", "teaching", remedy=_REWRITTEN
+        )
+
     def seed(self, arm: str, seed: int) -> SeedFolder:
         return SeedFolder(self.path / arm / str(seed))
 

@@ -75,9 +75,11 @@ class ArmPlan:
         if (languages := before.pop("languages")) != now["languages"]:
             return [f"languages was {languages}, and is now {now['languages']}"]
         changes = [change for table in before for change in _changed_keys(table, before[table], now[table])]
-        differs = {name for name, value in inputs.items() if started["inputs"][name] != value}
+        differs = {name for name, value in inputs.items() if started["inputs"].get(name) != value}
         if "start" in differs:
             changes.insert(0, "model.start_from is another model, or is read in another way")
+        if differs & {"teacher", "translations"}:
+            changes.append("distil.teacher is another model, or distil.parallel has other sentences")
         if differs & {"scheme", "signal"}:
             changes.append("the scheme, or its table, is another")
         for code, source in inputs["corpus"].items() if "corpus" in differs else ():
@@ -124,6 +126,8 @@ class ArmInputs(ArmPlan):
     tasks: list[Task] = field(default_factory=list)
     parallel: Parallel | None = None
     unread: list[str] = field(default_factory=list)  # why inputs of later stages could not be read
+    teacher: Pretrained | None = None
+    translations: Parallel | None = None  # of distil.parallel
 
     @property
     def has_text(self) -> bool:
@@ -151,6 +155,15 @@ class ArmInputs(ArmPlan):
 
     @property
     def tokenizer_folder(self) -> UPath:
+        if self.start and (vocabulary := self.config.vocabulary):
+            sample = [
+                self.sources,
+                self.config.tokenizer.temperature,
+                self.config.tokenizer.sample_characters,
+            ]
+            return self.run.shared(
+                "tokenizer", [self.start.tokenizer.identity, sample, vocabulary.pieces_settings]
+            )
         if self.start:
             return self.run.shared("tokenizer", self.start.tokenizer.identity)
         forms = [form.record() for form in (self.pipeline, self.transliterated_view) if form]
@@ -172,6 +185,11 @@ class ArmInputs(ArmPlan):
 
         return load_tokenizer(self.tokenizer_folder)
 
+    @property
+    def given_tokenizer(self) -> Tokenizer | None:
+        """A starting model's, where the arm keeps it. No stage need have run."""
+        return self.start.tokenizer if self.start and not self.config.vocabulary else None
+
     def model(self, seed: int | None) -> Pretrained:
         """It is not kept here, or every model's weights would stay in memory."""
         from xlmindic.store.models import load_model
@@ -184,10 +202,9 @@ class ArmInputs(ArmPlan):
         return (self.start and self.start.tokenizer.pipeline) or self.pipeline
 
     def encoder(self, vocab_size: int) -> EncoderConfig:
-        from xlmindic.models.families import encoder_config
+        from xlmindic.study.shape import shape_of
 
-        model, length = self.config.model, self.config.pretrain.sequence_length
-        return self.start.config if self.start else encoder_config(model, vocab_size, length)
+        return shape_of(self.config, self.start, vocab_size)
 
     @property
     def width(self) -> int:
@@ -199,7 +216,10 @@ class ArmInputs(ArmPlan):
         if view := self.transliterated_view:
             signal = f"{' + '.join(scheme.name for scheme in view.schemes)} ({fingerprint(view.record())})"
         start = self.start.identity if self.start else None
-        return {"corpus": self.sources, "scheme": self.pipeline.record(), "start": start, "signal": signal}
+        inputs = {"corpus": self.sources, "scheme": self.pipeline.record(), "start": start, "signal": signal}
+        if self.teacher:
+            inputs |= {"teacher": self.teacher.identity, "translations": fingerprint(self.translations)}
+        return inputs
 
     @property
     def will_train(self) -> bool:
@@ -215,10 +235,12 @@ def _training(arm: dict[str, Any]) -> dict[str, Any]:
     is_new = not arm["model"]["start_from"]
     return {
         "languages": sorted(arm["languages"]),
-        "tokenizer": arm["tokenizer"] if is_new else {},
+        "tokenizer": arm["tokenizer"] if is_new or arm["vocabulary"] else {},
         "model": arm["model"] if is_new else {},
         "pretrain": without(arm["pretrain"], *PretrainConfig.CHANGE_NO_RESULT),
         "signal": without(arm["signal"], "scheme"),
+        "vocabulary": without(arm["vocabulary"]),
+        "distil": without(arm["distil"], "teacher", "parallel"),
     }
 
 

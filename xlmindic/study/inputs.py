@@ -6,23 +6,24 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from xlmindic.config.corpus import CorpusConfig
+from xlmindic.config.evaluation import GeometryConfig
 from xlmindic.config.study import Arm
 from xlmindic.core import migrations, progress
 from xlmindic.core.done import FILES
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_json, local_path
 from xlmindic.corpus.clean import CleanCorpus, Origin, check_sources
+from xlmindic.data.parallel import Parallel
 from xlmindic.geometry.measure import check_geometry
 from xlmindic.hub.tokenizers import pipeline_of
-from xlmindic.hub.transmi import adapt
-from xlmindic.models.config import EncoderConfig
-from xlmindic.models.families import encoder_config, family_of, training_defaults
+from xlmindic.models.families import family_of, training_defaults
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.store.models import normalised, resolve_model
 from xlmindic.study.arm import ArmInputs, CorpusSources
 from xlmindic.study.milestone import Milestone, Reads
+from xlmindic.study.shape import shape_of, with_first_layers
 from xlmindic.study.text import make_tokenizer
 from xlmindic.tasks.load import refuse_idle_settings
 from xlmindic.tasks.presets import recorded_preset
@@ -31,10 +32,8 @@ from xlmindic.tasks.room import Reader
 from xlmindic.tasks.same_text import SameText
 from xlmindic.tasks.task import Task
 from xlmindic.text.schemes import at_recorded_versions
-
-
-def shape_of(arm: Arm, start: Pretrained | None, vocab_size: int) -> EncoderConfig:
-    return start.config if start else encoder_config(arm.model, vocab_size, arm.pretrain.sequence_length)
+from xlmindic.vocabulary.pieces import PieceTable
+from xlmindic.vocabulary.transmi import adapt
 
 
 def find_start(arm: Arm, copies: InputCopies) -> Pretrained | None:
@@ -44,12 +43,30 @@ def find_start(arm: Arm, copies: InputCopies) -> Pretrained | None:
     start = copies.model(source, settings, lambda: _read_start(arm, source, copies.run))
     if arm.signal and (pipeline := pipeline_of(start.tokenizer)) and pipeline.schemes:
         raise XlmindicError(f"model.start_from: {start.name} transliterates its input. Remove 'signal'.")
-    if arm.has_corpus and arm.pretrain.sequence_length > start.config.max_length:
+    lengths = {"pretrain": arm.pretrain.sequence_length * bool(arm.mlm_steps)}
+    lengths |= {"distil": arm.distil.sequence_length} if arm.distil else {}
+    if lengths[table := max(lengths, key=lengths.__getitem__)] > start.config.max_length:
         raise XlmindicError(
-            f"pretrain.sequence_length is more than the {start.config.max_length} that {start.name} takes. "
+            f"{table}.sequence_length is more than the {start.config.max_length} that {start.name} takes. "
             "Lower it."
         )
-    return start
+    if arm.vocabulary:
+        PieceTable.of(start.tokenizer)  # it refuses one that cannot be changed
+    layers = arm.distil.keep_layers if arm.distil else None
+    return start if layers is None else with_first_layers(start, layers)
+
+
+def _find_teacher(arm: Arm, copies: InputCopies) -> tuple[Pretrained | None, Parallel | None]:
+    """And the translations that it teaches by."""
+    if not (distil := arm.distil):
+        return None, None
+    with _reading("distil.teacher: ", None):
+        teacher = copies.model(distil.teacher, ["teacher"], lambda: resolve_model(distil.teacher))
+    if not distil.parallel:
+        return teacher, None
+    languages = sorted({distil.parallel_source, *(distil.parallel_languages or arm.languages)})
+    with _reading("distil.parallel: ", None):
+        return teacher, copies.parallel(GeometryConfig(data=distil.parallel), languages, arm.data)
 
 
 def _read_start(arm: Arm, source: str, run: RunFolder) -> Pretrained:
@@ -107,7 +124,8 @@ class _Finder:
             with _reading("geometry: ", excused):
                 parallel = copies.parallel(arm.geometry, languages, arm.data)
                 check_geometry(shape, parallel, arm.geometry, shape.sentence)
-        return ArmInputs(name, arm, run, pipeline, view, start, text, tasks, parallel, unread)
+        taught = _find_teacher(arm, copies) if text else (None, None)
+        return ArmInputs(name, arm, run, pipeline, view, start, text, tasks, parallel, unread, *taught)
 
     def _once(self, function: Any, *arguments: Any) -> Any:
         key = repr((function.__name__, arguments))
@@ -134,10 +152,11 @@ class _Finder:
         """Under --arm, another arm's tokenizer may have yet to be trained."""
         config = self.all_arms[name]
         with progress.silence():
-            arm = self.arm(name, config, Reads(0) if config.model.start_from else Reads.corpus)
-        if not arm.start:
+            is_given = config.model.start_from and not config.vocabulary
+            arm = self.arm(name, config, Reads(0) if is_given else Reads.corpus)
+        if not is_given:
             make_tokenizer(arm)
-        tokenizer = arm.start.tokenizer if arm.start else arm.tokenizer
+        tokenizer = arm.given_tokenizer or arm.tokenizer
         return Reader(tokenizer, arm.encoder(tokenizer.vocab_size).max_length)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 import scipy  # it loads scipy.stats, which is slow, only on use
 
 from xlmindic.config.schema import build, with_defaults
@@ -20,18 +21,18 @@ from xlmindic.core.hosts import on_leader, together
 from xlmindic.core.mesh import make_mesh
 from xlmindic.core.words import joined, some_of
 from xlmindic.corpus.copies import check_room, local_copies
-from xlmindic.models.config import EncoderConfig, fastest_dtype
-from xlmindic.models.families import bert_weights, count_parameters, family_of, training_defaults
+from xlmindic.models.config import fastest_dtype
+from xlmindic.models.families import count_parameters, family_of, training_defaults
 from xlmindic.models.pretrained import Weights
-from xlmindic.pretrain.batches import PackedCorpus, Pairs, TransliteratedView
-from xlmindic.pretrain.first_weights import first_weights
+from xlmindic.pretrain.batches import Exposure, PackedCorpus, Pairs, TransliteratedView
 from xlmindic.pretrain.layout import CHECKPOINTS, saved_steps
 from xlmindic.pretrain.memory import check_memory
-from xlmindic.pretrain.program import Program, check_batch, layout_of
+from xlmindic.pretrain.program import check_batch, layout_of
 from xlmindic.store.folder import SeedFolder, package_versions
 from xlmindic.store.locks import confirm_locks
 from xlmindic.store.models import load_model, save_model
 from xlmindic.study.arm import ArmInputs
+from xlmindic.study.phases import Phases
 from xlmindic.study.text import has_shards, shared_folders, token_corpora
 from xlmindic.tokenizer.base import Tokenizer
 
@@ -61,8 +62,11 @@ def check_machine(arm: ArmInputs) -> None:
     """Its disk is checked once the shards are there."""
     if arm.text:
         make_mesh(fsdp=arm.config.pretrain.fsdp)
+    if arm.text and arm.config.mlm_steps:
         check_batch(arm.config.pretrain, jax.device_count(), arm.config.signal)
-    if arm.config.pretrain.steps and arm.will_train:
+    if distil := arm.config.distil:
+        check_batch(distil.training(arm.config.pretrain), jax.device_count(), table="distil")
+    if arm.config.mlm_steps and arm.will_train:
         check_memory(arm.encoder(arm.config.tokenizer.vocab_size), arm.config.pretrain, arm.name)
         if Tokenizer.record(arm.tokenizer_folder).is_whole() and has_shards(arm, shared_folders(arm), FILES):
             check_room(token_corpora(arm), arm.name)
@@ -82,7 +86,7 @@ def _changes(arm: ArmInputs, folder: SeedFolder) -> list[str]:
 
 def _can_reschedule(arm: ArmInputs, folder: SeedFolder, before: dict[str, Any]) -> bool:
     """Whether the two schedules differ only in steps that have yet to be taken."""
-    if folder.finished.exists():
+    if folder.finished.exists() or arm.config.steps != arm.config.pretrain.steps:
         return False
     taken = max(saved_steps(folder.path / CHECKPOINTS), default=0)
     return arm.config.pretrain.trains_alike(build(PretrainConfig, before), taken)
@@ -132,8 +136,13 @@ def training_text(arm: ArmInputs) -> PackedCorpus:
     return PackedCorpus(corpus, layout, tokenizer.word_starts(), settings.temperature, second, later)
 
 
+def exposure(arm: ArmInputs, corpus: PackedCorpus | None = None) -> dict[str, Exposure]:
+    """What masked language modelling reads of each language."""
+    return (corpus or training_text(arm)).exposure(arm.config.mlm_steps * arm.config.pretrain.batch_size)
+
+
 def tell_passes(arm: ArmInputs) -> None:
-    languages = training_text(arm).exposure(arm.config.pretrain.steps * arm.config.pretrain.batch_size)
+    languages = exposure(arm)
     passes = some_of(
         [
             f"{code} {own.passes:,.1f}"
@@ -152,7 +161,7 @@ def pretrain_seed(arm: ArmInputs, seed: int, overwrite: bool, profile: bool) -> 
         return
     text = training_text(arm) if arm.text else None
     with contextlib.ExitStack() as stack:
-        copies = local_copies(text.corpora if text and arm.config.pretrain.steps else [], arm.name)
+        copies = local_copies(text.corpora if text and arm.config.mlm_steps else [], arm.name)
         together(functools.partial(stack.enter_context, copies))
         _pretrain(arm, seed, folder, text, profile)
 
@@ -193,7 +202,7 @@ def _begin(arm: ArmInputs, folder: SeedFolder, overwrite: bool) -> None:
 
 def _auto_precision(arm: ArmInputs) -> str:
     """The first model that trains decides for all. One that is only copied says nothing of the machine."""
-    if arm.config.pretrain.precision == "auto" and arm.config.pretrain.steps:
+    if arm.config.pretrain.precision == "auto" and arm.config.steps:
         return arm.run.defaults.settle("precision of pretraining", fastest_dtype())
     return fastest_dtype()
 
@@ -209,30 +218,47 @@ def _pretrain(
         settings = dataclasses.replace(settings, precision=began)
         if began != fastest_dtype():
             progress.say(f"{_title(arm, seed)}: going on in {began}, in which the run began")
-    encoder, mesh = arm.encoder(tokenizer.vocab_size), make_mesh(fsdp=settings.fsdp)
+    phases, mesh = Phases(arm, seed, corpus), make_mesh(fsdp=settings.fsdp)
+    encoder = phases.encoder
     settings = with_defaults(
         settings, {"masking": training_defaults(family_of(encoder), arm.run.defaults)["masking"]}
     )
-    program = Program(encoder, settings, tokenizer.special, mesh, arm.config.signal, bool(arm.start))
-    if arm.start and not settings.steps:
-        weights = arm.start.weights
-    else:
-        assert corpus
-        first = functools.partial(_first_weights, arm, encoder, seed, corpus)
-        pairs, (count, length) = None, program.pair_shape
-        if count and arm.transliterated_view:
-            pairs = Pairs(corpus, tokenizer, tokenizer.with_pipeline(arm.transliterated_view), length)
-        title, word_starts = _title(arm, seed), tokenizer.word_starts()
-        confirm = functools.partial(on_leader, confirm_locks)
-        job = Job(title, program, corpus, word_starts, seed, first, folder.path, profile, pairs, confirm)
-        weights = pretrain(job)
-        if arm.start:  # what pretraining has no use for, such as BERT's pooler, goes on as it came
-            weights = arm.start.weights | weights
+    reached, before, trained = max(saved_steps(folder.checkpoints), default=0), 0, Weights()
+    for phase in phases.each(settings, mesh):
+        program, end = phase.program, before + phase.program.settings.steps
+        if reached <= end or end == arm.config.steps:  # or a later phase has begun
+
+            def first(shapes: Iterable[str] = program.shapes, trained: Weights = trained) -> Weights:
+                weights = phases.given | trained if trained else phases.first_weights()
+                return {name: weights[name] for name in shapes}
+
+            pairs, (count, length) = None, program.pair_shape
+            if count and corpus and arm.transliterated_view:
+                pairs = Pairs(corpus, tokenizer, tokenizer.with_pipeline(arm.transliterated_view), length)
+            confirm = functools.partial(on_leader, confirm_locks)
+            job = Job(
+                _title(arm, seed),
+                program,
+                phase.read_text(),
+                tokenizer.word_starts(),
+                seed,
+                first,
+                folder.path,
+                profile,
+                pairs,
+                confirm,
+                phase.learning_pieces,
+                before,
+                arm.config.steps - end,
+            )
+            trained = pretrain(job)
+        before = end
+    weights = phases.finished(trained)
     languages = (
         {
             code: dataclasses.asdict(each)
             | {"unigram_entropy": scipy.stats.entropy(corpus.unigram_counts(code))}
-            for code, each in corpus.exposure(settings.steps * settings.batch_size).items()
+            for code, each in exposure(arm, corpus).items()
         }
         if corpus
         else {}
@@ -242,17 +268,10 @@ def _pretrain(
         "seed": seed,
         "continued": bool(arm.start),
         "keeps_untrained": True,
-        "parameters": count_parameters(encoder),
-        "precision": program.compute.dtype,
+        "parameters": sum(map(np.size, weights.values())) if arm.config.distil else count_parameters(encoder),
+        "precision": settings.precision,
         "devices": f"{mesh.size} × {mesh.devices.flat[0].device_kind}",
         "languages": languages,
     }
     on_leader(confirm_locks)
     on_leader(lambda: save_model(folder, encoder, weights, tokenizer, **facts))
-
-
-def _first_weights(arm: ArmInputs, config: EncoderConfig, seed: int, corpus: PackedCorpus) -> Weights:
-    if arm.start:
-        fresh = bert_weights(dataclasses.replace(config, sentence=None), seed)
-        return {name: arm.start.weights.get(name, array) for name, array in fresh.items()}
-    return first_weights(config, arm.config.model.init, seed, corpus)

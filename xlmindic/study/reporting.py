@@ -33,8 +33,9 @@ from xlmindic.store.folder import FLOORS, SEARCH, package_versions
 from xlmindic.study import scheme_coverage
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.milestone import Milestone
-from xlmindic.study.pretraining import training_text
+from xlmindic.study.pretraining import exposure
 from xlmindic.study.scores import Results
+from xlmindic.study.teaching import teacher_warnings
 from xlmindic.study.text import cleaned_text
 from xlmindic.study.tokenizer_warnings import arm_warnings
 from xlmindic.tasks.evaluate import dev_score
@@ -94,7 +95,11 @@ class _Part:
     def warnings(self) -> list[Paragraph]:
         """For the page alone: the terminal had them before training."""
         texts = scheme_coverage.scheme_warnings(self.checks)
-        texts += [text for arm in self.arms for text in arm_warnings(arm)]
+        texts += [
+            text
+            for arm in self.arms
+            for text in (*arm_warnings(arm), *teacher_warnings(arm), *_measured_on_lessons(arm))
+        ]
         texts += [
             text for arm, task, _, search in _searches(self.arms) for text in search.warnings(arm, task)
         ]
@@ -103,9 +108,23 @@ class _Part:
     @functools.cached_property
     def corpus_sizes(self) -> dict[str, int] | None:
         """Only where the arms' one corpus is all that their models have read."""
-        if len({arm.corpus_folder.name for arm in self.arms}) > 1 or any(arm.start for arm in self.arms):
+        if len({arm.corpus_folder.name for arm in self.arms}) > 1 or any(
+            arm.start or arm.config.distil for arm in self.arms
+        ):
             return None
         return CleanCorpus.open(self.arms[0].corpus_folder).sizes()
+
+
+def _measured_on_lessons(arm: ArmInputs) -> list[str]:
+    if not (arm.parallel and arm.translations):
+        return []
+    taught, measured = (
+        {text for own in each.sentences.values() for text in own} for each in (arm.translations, arm.parallel)
+    )
+    return [
+        f"{len(taught & measured):,} of the {len(measured):,} sentences of the geometry are in "
+        f"distil.parallel, so it flatters {arm.name}. Measure it on others."
+    ] * bool(taught & measured)
 
 
 def summarise(arms: list[ArmInputs], until: Milestone) -> Sequence[Block]:
@@ -121,7 +140,10 @@ def summarise(arms: list[ArmInputs], until: Milestone) -> Sequence[Block]:
             *([fertility_table(qualities)] if qualities else []),
             *_exposure_tables(arms),
         ]
-    tables: list[Block] = [training_report.final_losses(_histories(arms))] * any(arm.sources for arm in arms)
+    tables: list[Block] = [training_report.final_losses(_histories(arms))] * any(
+        arm.config.mlm_steps for arm in arms
+    )
+    tables += training_report.distillation_tables(_histories(arms))
     results = Results(arms)
     for arm in arms:
         floors = results.floors([arm])
@@ -344,9 +366,9 @@ def _corpus_tables(arms: list[ArmInputs]) -> list[Block]:
 
 def _exposure_tables(arms: list[ArmInputs]) -> list[Block]:
     exposures = {
-        arm.name: training_text(arm).exposure(arm.config.pretrain.steps * arm.config.pretrain.batch_size)
+        arm.name: exposure(arm)
         for arm in arms
-        if arm.sources
+        if arm.sources and (arm.config.mlm_steps or not arm.config.steps)
     }
     return [exposure_table(exposures)] if exposures else []
 
@@ -357,6 +379,9 @@ def _histories(arms: list[ArmInputs]) -> list[training_report.History]:
         for seed, folder in enumerate(arm.folders):
             languages = folder.finished.read()["languages"]
             entropies = {code: facts["unigram_entropy"] for code, facts in languages.items()}
-            log = read_log(folder.path, steps := arm.config.pretrain.steps)
-            found.append(training_report.History(arm.name, seed, log, entropies, steps))
+            log, steps = read_log(folder.path, arm.config.steps), arm.config.mlm_steps
+            masked = [record for record in log if record["step"] <= steps]
+            last = log[-1].get("held_out", {}) if log and log[-1]["step"] == arm.config.steps > steps else {}
+            cosines = {code: own["cosine"] for code, own in last.items()}
+            found.append(training_report.History(arm.name, seed, masked, entropies, steps, cosines))
     return found

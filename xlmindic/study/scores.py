@@ -14,7 +14,7 @@ from xlmindic.study.stage import all_stages
 from xlmindic.study.stages.overlap import overlap_record
 from xlmindic.tasks.evaluate import with_unknown
 from xlmindic.tasks.task import Task
-from xlmindic.tasks.unseen import Seen, reported_scores, trained_on
+from xlmindic.tasks.unseen import Seen, reported_scores, tested_among, trained_on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Results:
         counts = _in_corpus(arm, task).get("examples", {})
         return [
             dataclasses.replace(score, corpus_overlap=counts.get(score.language))
-            for score in with_unknown(scores, arm.start.tokenizer if arm.start else arm.tokenizer, task)
+            for score in with_unknown(scores, arm.given_tokenizer or arm.tokenizer, task)
         ]
 
     def _seen_in(self, task: Task) -> Seen:
@@ -64,7 +64,11 @@ class Results:
             for task in (each for each in arm.tasks if each.config.test_examples == "unseen"):
                 if (data := fingerprint([task.data, task.fits])) not in in_training:
                     in_training[data] = trained_on(task)
-                for source in (in_training[data], _in_corpus(arm, task).get("rows", {})):
+                for source in (
+                    in_training[data],
+                    _in_corpus(arm, task).get("rows", {}),
+                    _translated(arm, task),
+                ):
                     for code, name in _test_sets(task).items():
                         found.setdefault(name, set()).update(source.get(code, ()))
         return found
@@ -75,4 +79,9 @@ def _test_sets(task: Task) -> dict[str, str]:
 
 
 def _in_corpus(arm: ArmInputs, task: Task) -> dict:
-    return FILES.read(overlap_record(arm, task)) if arm.config.pretrain.steps and arm.has_text else {}
+    return FILES.read(overlap_record(arm, task)) if arm.config.steps and arm.has_text else {}
+
+
+def _translated(arm: ArmInputs, task: Task) -> Seen:
+    """The test examples among the translations that the arm was distilled on."""
+    return tested_among(task, arm.translations.sentences.values()) if arm.translations else {}

@@ -17,12 +17,10 @@ def measure_text(study: Study, run: RunFolder, overwrite: bool = False) -> None:
 
     Once a model has begun, the size stands. Until then, the user's own files are measured at every command.
     """
-    if not any(BY_CORPUS & own.keys() for own in study.chosen.values()):
+    if not any(_is_sized_by_corpus(study, name) for name in study.chosen):
         return
     arms = {
-        fingerprint([a.corpus, sorted(a.languages), a.data]): a
-        for a in study.arms.values()
-        if a.pretrain.steps
+        fingerprint([a.corpus, sorted(a.languages), a.data]): a for a in study.arms.values() if a.mlm_steps
     }
     recorded = run.defaults.recorded(TEXT_SIZE)
     has_begun = not overwrite and any(run.path.glob("*/*/inputs.json"))
@@ -36,6 +34,10 @@ def measure_text(study: Study, run: RunFolder, overwrite: bool = False) -> None:
             raise
 
 
+def _is_sized_by_corpus(study: Study, arm: str) -> bool:
+    return bool(study.arms[arm].mlm_steps and BY_CORPUS & study.chosen[arm].keys())
+
+
 def _bytes_of(arm: Arm) -> int:
     from xlmindic.corpus.slices import language_bytes
 
@@ -45,13 +47,9 @@ def _bytes_of(arm: Arm) -> int:
 def tell_choices(study: Study, run: RunFolder) -> None:
     size = run.defaults.recorded(TEXT_SIZE)
     for names in group_by(study.chosen, lambda name: json.dumps(study.chosen[name])).values():
-        chosen = study.chosen[names[0]]
-        if not chosen or (BY_CORPUS & chosen.keys() and not size):
+        chosen, is_sized = study.chosen[names[0]], _is_sized_by_corpus(study, names[0])
+        if not chosen or (is_sized and not size):
             continue
-        basis = (
-            f"from about {size['bytes'] / 1e6:,.1f} MB of text"
-            if BY_CORPUS & chosen.keys()
-            else "by the model"
-        )
+        basis = f"from about {size['bytes'] / 1e6:,.1f} MB of text" if is_sized else "by the model"
         keys = ", ".join(f"{key} = {json.dumps(value)}" for key, value in chosen.items())
         progress.say(f"Chosen for {joined(names)}, {basis}: {keys}. A key in the study file overrides each.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from upath import UPath
 
-from xlmindic.config.choices import chosen_vocabulary
+from xlmindic.config.choices import chosen_vocabularies
 from xlmindic.core.done import Reader
 from xlmindic.corpus.clean import CleanCorpus, clean_corpus, tokenizer_sample
 from xlmindic.corpus.encode import open_shards
@@ -27,7 +27,7 @@ def make_corpus(arm: ArmInputs) -> None:
 
 
 def make_tokenizer(arm: ArmInputs) -> None:
-    """Trains it, or copies a starting model's, unless it is there."""
+    """Trains it, or changes or copies a starting model's, unless it is there."""
     from xlmindic.tokenizer.train import train_tokenizer
 
     folder, settings = arm.tokenizer_folder, arm.config.tokenizer
@@ -37,11 +37,16 @@ def make_tokenizer(arm: ArmInputs) -> None:
     with locked(arm.run.lock(folder.name), "the tokenizer", wait=True):
         if Tokenizer.record(folder).is_whole():  # by the job that was waited for
             return
-        if arm.start:
-            arm.start.tokenizer.save(folder)
+        if arm.given_tokenizer:
+            arm.given_tokenizer.save(folder)
             return
         sample = tokenizer_sample(cleaned_text(arm), settings)
-        is_chosen = settings.vocab_size == chosen_vocabulary(arm.run.defaults)
+        if arm.start and arm.config.vocabulary:
+            from xlmindic.vocabulary.change import changed_tokenizer
+
+            changed_tokenizer(arm.start, sample, arm.config.vocabulary).save(folder)
+            return
+        is_chosen = settings.vocab_size in chosen_vocabularies(arm.run.defaults)
         train_tokenizer(sample, arm.pipeline, settings, folder, arm.transliterated_view, is_chosen)
 
 

@@ -1,7 +1,7 @@
 """Scores as they are reported: on the test examples that no model has met, and with each one's influence."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from xlmindic.tasks.evaluate import saved_scores
 from xlmindic.tasks.kinds import TrainedKind
 from xlmindic.tasks.store import Evaluation
 from xlmindic.tasks.task import Labels, Task
+from xlmindic.text.normaliser import normalise
 
 Seen = Mapping[str, Collection[int]]  # by language, the test examples to leave out
 S = TypeVar("S", bound=Score)
@@ -24,6 +25,24 @@ S = TypeVar("S", bound=Score)
 def trained_on(task: Task) -> dict[str, set[int]]:
     """Those that are in the task's own train or dev split."""
     return {code: rows for fit in task.fits for code, rows in task.seen(fit).items()}
+
+
+def comparable(text: str) -> str:
+    """Its letters and digits, as data sets that share a sentence differ in its spaces and quotation marks."""
+    return "".join(filter(str.isalnum, normalise(text))).lower()
+
+
+def tested_among(task: Task, columns: Iterable[Iterable[str]]) -> dict[str, set[int]]:
+    """The test examples that have one of these sentences for a text."""
+    sentences = {comparable(text) for column in columns for text in column} - {""}
+    return {
+        code: {
+            at
+            for at, example in enumerate(task.splits[code]["test"])
+            if not sentences.isdisjoint(map(comparable, task.kind.texts(example)))
+        }
+        for code in task.languages()
+    }
 
 
 class ScoredSet:

@@ -73,6 +73,10 @@ def _devanagari() -> Steps:
     return (Rewrite(letters | dict(exceptions.letters), exceptions.rules),)
 
 
+def _nagari() -> Steps:
+    return *_devanagari(), *(packaged_table(f"nagari/{name}") for name in ("olchiki", "meetei", "thaana"))
+
+
 def _respelled(letters: Mapping[str, str], *spellings: Mapping[str, str]) -> dict[str, str]:
     """The same keys, with each output put through these spellings in turn. The longest key of one wins."""
     for spelling in spellings:
@@ -181,4 +185,7 @@ TABLES: dict[str, dict[int, Callable[[], Steps]]] = {
     "turkic": _versions(_turkic, 2),
     "olchiki": {1: _file("olchiki")},
     "meetei": {1: _file("meetei")},
+    "nagari": {1: _nagari},
 }
+# Those that can be given some scripts only. No pass of theirs over one script depends on another's entries.
+DIVISIBLE = ("iso15919", "devanagari", "nagari", "abjad", "cipher")

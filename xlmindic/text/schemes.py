@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xlmindic.core.defaults import Defaults
 from xlmindic.core.errors import XlmindicError, suggest
-from xlmindic.text.builtin import TABLES
+from xlmindic.core.words import joined
+from xlmindic.text.builtin import DIVISIBLE, TABLES
 from xlmindic.text.libraries import LIBRARIES, installed_version
 from xlmindic.text.normaliser import NORMALISER_VERSION, normaliser, normaliser_steps
+from xlmindic.text.some_scripts import for_scripts, read_scripts
 from xlmindic.text.steps import Compose, Rewrite, Step, parse_table
 
 _LARGEST_TABLE = 5_000_000
@@ -18,13 +20,23 @@ NAMES = (*TABLES, *LIBRARIES, "normalise")
 
 @dataclass(frozen=True)
 class Scheme:
-    name: str
+    name: str  # after a colon, the scripts that it is for, if not all
     version: int | str
     source: str | None = field(default=None, repr=False)  # the TOML of a user's table
     normaliser: int = NORMALISER_VERSION  # the version that goes before it, and that reads a user's keys
 
     def __str__(self) -> str:
         return f"{self.name} (version {self.version})"
+
+    @property
+    def whole_name(self) -> str:
+        """Of the scheme for all its scripts."""
+        return self.name if self.source else self.name.partition(":")[0]
+
+    @property
+    def scripts(self) -> list[str]:
+        """Empty for all."""
+        return [] if self.name == self.whole_name else self.name.partition(":")[2].split(",")
 
     @property
     def tables(self) -> list[Rewrite]:
@@ -35,7 +47,7 @@ class Scheme:
         if not self.tables:
             return None
         # Indic output is normalised again: two halves of a vowel may have come from different scripts.
-        is_indic = (self.name, self.source) == ("devanagari", None)
+        is_indic = self.whole_name in ("devanagari", "nagari") and not self.source
         return [*_steps(self), *(normaliser_steps(self.normaliser) if is_indic else [Compose()])]
 
     def record(self) -> dict[str, Any]:
@@ -52,7 +64,7 @@ class Scheme:
                     f"this was made with {scheme.version}, and {installed} may transliterate differently. "
                     f"Install {scheme.version}."
                 )
-        elif scheme.version not in TABLES.get(scheme.name, ()):
+        elif scheme.version not in TABLES.get(scheme.whole_name, ()):
             raise XlmindicError(f"this release does not have the scheme {scheme}. Upgrade xlmindic.")
         return scheme
 
@@ -66,14 +78,22 @@ def at_recorded_versions(names: Sequence[str], defaults: Defaults) -> list[str]:
     newest = {key: max(versions) for key, versions in TABLES.items()}
     recorded = defaults.table("schemes", newest)
     older = {key: version for key, version in recorded.items() if version != newest.get(key)}
-    return [f"{name}@{older[_key(name)]}" if _key(name) in older else name for name in names]
+    parts = (name.partition(":") for name in names)
+    return [
+        (f"{own}@{older[_key(own)]}" if _key(own) in older else own) + "".join(rest) for own, *rest in parts
+    ]
 
 
 def find_scheme(name: str, normaliser: int = NORMALISER_VERSION) -> Scheme:
-    """A built-in scheme, at its newest version or as in `iso15919@1`, or the table file at that path."""
-    key, _, version = _key(name).partition("@")
+    """A built-in scheme, or the table file at that path. `abjad@1:Arab` has a version and a script."""
+    whole, colon, scripts = _key(name).partition(":")
+    key, _, version = whole.partition("@")
+    if colon and key in NAMES and key not in DIVISIBLE:
+        raise XlmindicError(f"'{name}': only {joined(DIVISIBLE)} can be given scripts. Write {key} alone.")
     if key in TABLES and version in ("", *map(str, TABLES[key])):
-        return Scheme(key, int(version or max(TABLES[key])), None, normaliser)
+        scheme = Scheme(key, int(version or max(TABLES[key])), None, normaliser)
+        chosen = colon and ",".join(read_scripts(scripts, key, _steps(scheme)))
+        return replace(scheme, name=key + colon + chosen)
     if key in LIBRARIES:
         return Scheme(key, installed_version(key), None, normaliser)
     return _read_scheme(name, normaliser)
@@ -105,4 +125,5 @@ def _read_scheme(name: str, version: int) -> Scheme:
 def _steps(scheme: Scheme) -> tuple[Step, ...]:
     if scheme.source:
         return (parse_table([scheme.source], normaliser(scheme.normaliser)),)
-    return TABLES[scheme.name][int(scheme.version)]() if scheme.name in TABLES else ()
+    steps = TABLES[scheme.whole_name][int(scheme.version)]() if scheme.whole_name in TABLES else ()
+    return tuple(for_scripts(steps, scheme.scripts)) if scheme.scripts else steps

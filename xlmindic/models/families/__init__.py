@@ -201,6 +201,18 @@ def encoder_config(model: ModelConfig, vocab_size: int, sequence_length: int) ->
     )
 
 
+def with_embeddings_of_hidden_size(
+    family: Family, model: ModelConfig, shape: dict[str, Any]
+) -> dict[str, Any]:
+    size = model.hidden_size
+    if model.output_embedding_size or model.embedding_size not in (size, ModelConfig.embedding_size):
+        raise XlmindicError(
+            f"{family.title.split()[0]}'s embeddings have its hidden_size. Remove 'embedding_size' and "
+            "'output_embedding_size'."
+        )
+    return shape | {"embedding_size": size}
+
+
 def check_supported(
     saved: Mapping[str, Any], source: str, only_values: Mapping[str, Any], activations: Sequence[str]
 ) -> None:

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 import jax
 from flax import nnx
 
+from xlmindic.config.training import ModelConfig
 from xlmindic.models.config import Compute, EncoderConfig
-from xlmindic.models.families import MaskedLanguageModel, check_supported
+from xlmindic.models.families import MaskedLanguageModel, check_supported, with_embeddings_of_hidden_size
 from xlmindic.models.layers import Dense, Embeddings, Encoder, MlmHead, PostNormLayer
 
 _ONLY_VALUE = {
@@ -70,6 +71,14 @@ class Bert(MaskedLanguageModel):
     @classmethod
     def make_layers(cls, config: EncoderConfig, compute: Compute, rngs: nnx.Rngs) -> list[PostNormLayer]:
         return [PostNormLayer(config, compute, rngs) for _ in range(config.layers)]
+
+    @classmethod
+    def from_study(cls, model: ModelConfig, **shape: Any) -> EncoderConfig:
+        if not cls.projected:
+            shape = with_embeddings_of_hidden_size(cls, model, shape)
+        if not model.layers:  # its norm is all but switched off, or every piece would weigh the same
+            shape["norm_epsilon"] = 1.0
+        return cls.config_class(**shape)
 
     @classmethod
     def from_transformers(cls, saved: Mapping[str, Any], source: str) -> EncoderConfig:

@@ -20,7 +20,7 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.models.attention import attend
 from xlmindic.models.config import Compute, EncoderConfig
 from xlmindic.models.dropout import dropout, split_key
-from xlmindic.models.families import MaskedLanguageModel, check_supported
+from xlmindic.models.families import MaskedLanguageModel, check_supported, with_embeddings_of_hidden_size
 from xlmindic.models.layers import INIT_STD, Decoder, Dense, Encoder, Layer, Norm, activate, normal
 from xlmindic.models.packing import Inputs, PackedBatch
 from xlmindic.models.pretrained import Weights
@@ -83,6 +83,10 @@ class ModernBertConfig(EncoderConfig):
         return dict(field for field in super().identity.items() if field not in _PUBLISHED.items())
 
     def __post_init__(self) -> None:
+        if not self.layers:
+            raise XlmindicError(
+                "transformers cannot load a ModernBERT with no layers. Give it one, or use a BERT."
+            )
         # One spelling, whether it came from a study, from JSON or from transformers.
         kinds = tuple(self.attention[depth % len(self.attention)] for depth in range(self.layers))
         object.__setattr__(self, "attention", kinds)
@@ -207,13 +211,7 @@ class ModernBert(MaskedLanguageModel):
 
     @classmethod
     def from_study(cls, model: ModelConfig, **shape: Any) -> EncoderConfig:
-        size = model.hidden_size
-        if model.output_embedding_size or model.embedding_size not in (size, ModelConfig.embedding_size):
-            raise XlmindicError(
-                "ModernBERT's embeddings have its hidden_size. Remove 'embedding_size' and "
-                "'output_embedding_size'."
-            )
-        shape["embedding_size"] = size
+        shape = with_embeddings_of_hidden_size(cls, model, shape)
         return ModernBertConfig(**shape, segment_types=0, norm_epsilon=1e-5, embedding_dropout=model.dropout)
 
     @classmethod

@@ -23,7 +23,7 @@ class Overlap(Stage):
 
     def jobs_of(self, arm: ArmPlan) -> Iterable[Job]:
         """With no steps, no text is read."""
-        is_wanted = arm.has_text and arm.task_names and arm.config.pretrain.steps
+        is_wanted = arm.has_text and arm.task_names and arm.config.steps
         return [Job(self.name, [arm.name])] if is_wanted else []
 
     def shared_by(self, job: Job, arm: ArmInputs) -> object:

@@ -11,7 +11,7 @@ from xlmindic.study.stage import Job, Key, Stage, Work
 
 
 class Pretrain(Stage):
-    milestone, needs, reads, version = Milestone.pretrain, ("corpus", "shards"), Reads.corpus, 1
+    milestone, needs, reads, version = Milestone.pretrain, ("corpus", "shards", "vectors"), Reads.corpus, 1
     hosts = "all"
     files: ClassVar = {
         r"[^/]+/\d+/model/.*": ("pretrained models", "only training makes them"),
@@ -22,7 +22,7 @@ class Pretrain(Stage):
     }
 
     def jobs_of(self, arm: ArmPlan) -> Iterable[Job]:
-        trains = bool(arm.config.pretrain.steps)
+        trains = bool(arm.config.steps)
         return [Job(self.name, [arm.name], seed=seed, on_accelerator=trains) for seed in arm.seeds]
 
     def left(self, job: Job, arm: ArmPlan, key: Key, reader: Reader) -> float:

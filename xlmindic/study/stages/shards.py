@@ -46,5 +46,5 @@ class Shards(Stage):
             arm.run.arm(arm.name).write(**folders)
             for warning in arm_warnings(arm):
                 progress.warn(warning)
-            if arm.config.pretrain.steps and arm.will_train:
+            if arm.config.mlm_steps and arm.will_train:
                 tell_passes(arm)

@@ -17,10 +17,8 @@ from xlmindic.core.checksums import fingerprint
 from xlmindic.core.errors import XlmindicError
 from xlmindic.hub.normaliser_steps import TEXT_START
 from xlmindic.hub.tokenizers import HubTokenizer
-from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.models.pretrained import BY_PIECE, Pretrained, Weights
 from xlmindic.text.pipeline import Pipeline
-
-_BY_PIECE = ("encoder.embeddings.words", "mlm.decoder", "mlm.bias")
 
 
 def adapt(model: Pretrained, merge: Merge) -> Pretrained:
@@ -103,7 +101,7 @@ def _merged(ids: list[int], scores: np.ndarray, merge: Merge) -> list[int]:
 
 def _extended(weights: Weights, old_size: int, sources: Sequence[list[int]]) -> Weights:
     """Some checkpoints have spare rows past their tokenizer's last id, which go."""
-    tables = {name: weights[name] for name in _BY_PIECE if name in weights}
+    tables = {name: weights[name] for name in BY_PIECE if name in weights}
     return weights | {
         name: np.concatenate([table[:old_size], *(table[ids].mean(0)[None] for ids in sources)])
         for name, table in tables.items()
