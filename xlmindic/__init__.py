@@ -5,6 +5,7 @@ from importlib.metadata import version
 from xlmindic.api import (
     Model,
     StudyResults,
+    adapt,
     audit,
     compare,
     evaluate,
@@ -23,6 +24,7 @@ __all__ = [
     "StudyResults",
     "XlmindicError",
     "__version__",
+    "adapt",
     "audit",
     "compare",
     "evaluate",

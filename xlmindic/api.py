@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     Location = str | os.PathLike[str] | UPath
 
 _TEXT_COLUMNS = """arm baseline model task group language language_a language_b metric outcomes precision
-recipe floor settings influence"""
+recipe floor settings influence measure data"""
 _converters: dict[Any, Callable[[str], str]] = {}
 
 
@@ -318,7 +318,8 @@ def evaluate(
     keep_freed_memory()
     if in_memory.is_in_memory(task):
         task, settings = folder_name(name), task_keys(settings | {"path": task}, [])
-    tasks = find_tasks(_names(task), plain_table(settings), _name(data), run := RunFolder(str(out)))
+    (run := RunFolder(str(out))).refuse_if_study()
+    tasks = find_tasks(_names(task), plain_table(settings), _name(data), run.defaults)
     scores = []
     for own, summary in evaluate_tasks(_loaded(model, scheme), tasks, run, arm):
         scores += own
@@ -413,6 +414,61 @@ def _audit(
         )
 
     _print(audit_models(config, str(out), resolve, has_text=data is not None), show)
+
+
+def adapt(
+    model: Location,
+    languages: str | Sequence[str],
+    to: Location,
+    *,
+    data: Location | None = None,
+    corpus: Any = None,
+    parallel: Any = None,
+    task: Any = None,
+    pivot: str | None = None,
+    minutes: float | None = None,
+    teacher: Location | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    show: bool = False,
+) -> pd.DataFrame:
+    """Fits a published encoder to these languages and exports it. Gives each language before and after.
+
+    It chooses a scheme for each script, and trims the vocabulary. It trains only for a budget of `minutes`.
+    `corpus`, `parallel` and `task` may be paths or data in memory, and stand for those in the folder `data`.
+    """
+    from xlmindic.core.languages import find_language
+    from xlmindic.ops.adapt.command import Adaptation
+    from xlmindic.ops.adapt.outcome import COLUMNS
+    from xlmindic.ops.evaluate import find_tasks
+    from xlmindic.store.folder import RunFolder
+    from xlmindic.study.in_memory import task_keys, with_data_saved
+
+    keep_freed_memory()
+    names = languages.split(",") if isinstance(languages, str) else languages
+    codes = list(dict.fromkeys(find_language(name.strip()).code for name in names if name.strip()))
+    shared: dict[str, Any] = {"languages": codes} | ({"data": str(data)} if data else {})
+    if corpus is not None:
+        shared["corpus"] = corpus if in_memory.is_in_memory(corpus) else {"sources": [{"path": str(corpus)}]}
+    run, settings = RunFolder(str(out or f"runs/adapt-{as_path(str(to)).name}")), dict[str, Any]()
+    if in_memory.is_in_memory(task):
+        task, settings = "task", plain_table(task_keys({"path": task}, codes))
+    found = find_tasks(_names(task), settings, _name(data), run.defaults, codes)[0] if task else None
+    rows = Adaptation(
+        source=str(model),
+        shared=plain_table(with_data_saved(shared)),
+        to=str(to),
+        run=run,
+        task=found,
+        parallel=_name(in_memory.save_parallel(parallel) if in_memory.is_in_memory(parallel) else parallel),
+        pivot=pivot and find_language(pivot).code,
+        minutes=minutes,
+        teacher=_name(teacher),
+        overwrite=overwrite,
+        run_study=run_study,
+        show=functools.partial(_print, show=show),
+    ).carry_out()
+    return _frame(COLUMNS, rows)
 
 
 def export(

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from xlmindic import __version__
-from xlmindic.cli import hardware, launch, measure, runs, study, transliterate
+from xlmindic.cli import adapt, hardware, launch, measure, runs, study, transliterate
 from xlmindic.core.errors import explain, is_expected, is_permanent
 from xlmindic.core.signals import stopping_on
 
@@ -40,6 +40,7 @@ for command in (
     measure.evaluate,
     measure.compare,
     measure.geometry,
+    adapt.adapt,
     study.export,
 ):
     app.command()(command)

@@ -50,8 +50,8 @@ _STUDENT: dict[str, Any] = {
     "init": "bert",
 }
 _STUDENT |= {"learning_rates": {"embeddings": 3e-3, "new": 1e-3, "trained": 5e-5}}  # by what learns
-_SCHEMES = {"Arab": "arabic", "Cyrl": "iso9", "Grek": "iso843", "Thai": "iso11940", "Olck": "olchiki"}
-_SCHEMES |= {"Mtei": "meetei"}
+LATIN_SCHEMES = {"Arab": "arabic", "Cyrl": "iso9", "Grek": "iso843", "Thai": "iso11940", "Olck": "olchiki"}
+LATIN_SCHEMES |= {"Mtei": "meetei"}
 
 Table = dict[str, Any]
 
@@ -147,7 +147,7 @@ def _one_script(languages: Any, defaults: Defaults) -> list[str]:
     """The schemes that write all of these languages in Latin letters."""
     names = languages if isinstance(languages, list) else [languages]
     scripts = {language.script for name in names if (language := lookup_language(str(name)))}
-    schemes = defaults.get("schemes for other scripts", _SCHEMES)
+    schemes = defaults.get("schemes for other scripts", LATIN_SCHEMES)
     return ["iso15919", *(scheme for script, scheme in schemes.items() if script in scripts)]
 
 

@@ -28,6 +28,12 @@ T = TypeVar("T")
 _ROW_NUMBER = re.compile(r"(?=.*\d)[\w.:#/-]+", re.ASCII)
 
 
+class MissingLanguages(XlmindicError):
+    def __init__(self, message: str, codes: Sequence[str] = ()):
+        super().__init__(message)
+        self.codes = codes
+
+
 @dataclass(frozen=True)
 class Parallel:
     sentences: dict[str, list[str]]  # by the shortest code; item i of every language is the same sentence
@@ -80,8 +86,9 @@ def _locate(source: str, data: str | None) -> UPath | None:
 
 def _choose(found: Mapping[str, T], wanted: Sequence[str] | None, source: AnyPath) -> dict[str, T]:
     if missing := [code for code in wanted or () if code not in found]:
-        raise XlmindicError(
-            f"{source} has no {', '.join(missing)}. Choose languages from: {', '.join(sorted(found))}."
+        raise MissingLanguages(
+            f"{source} has no {', '.join(missing)}. Choose languages from: {', '.join(sorted(found))}.",
+            missing,
         )
     return {code: found[code] for code in wanted or sorted(found)}
 

@@ -4,19 +4,26 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import huggingface_hub
 import jinja2
+import numpy as np
+import yaml
 
+from xlmindic.core.errors import XlmindicError
+from xlmindic.core.files import as_path
 from xlmindic.core.languages import country_names, find_language
 from xlmindic.hub.export import pinned_normaliser, schemes_to_call
+from xlmindic.hub.files import find_file
 from xlmindic.hub.load import Head
 from xlmindic.hub.normaliser_steps import why_not_compiled
 from xlmindic.hub.tokenizers import pipeline_of
 from xlmindic.models.families import family_of
 from xlmindic.models.pretrained import Pretrained
 
+_INHERITED = "base_model_licenses"  # so that a model made from this one can name them too
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
@@ -33,6 +40,35 @@ class ScoreRow:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """A model that this one started from, or learnt from."""
+
+    role: str
+    name: str  # a Hub id, or the last part of a folder's path
+    is_on_hub: bool
+    licences: Sequence[str]
+
+    @classmethod
+    def of(cls, role: str, source: str) -> "Origin":
+        is_on_hub, stated = not as_path(source).exists() and source.count("/") < 2, {}
+        try:
+            if card := find_file(source, "README.md") if is_on_hub or Path(source).is_dir() else None:
+                stated = huggingface_hub.metadata_load(card) or {}
+        except (XlmindicError, ValueError, yaml.YAMLError):
+            is_on_hub = False  # it may be a folder that has gone, and a card names no path
+        own = stated.get("license_name") or stated.get("license") or []
+        listed = [*np.ravel(own), *np.ravel(stated.get(_INHERITED) or [])]
+        return cls(
+            role, source if is_on_hub else last_part(source), is_on_hub, list(dict.fromkeys(map(str, listed)))
+        )
+
+
+def last_part(path: str) -> str:
+    """A card is published, so it names no folder, bucket or signed address of the user's."""
+    return PurePosixPath(path.partition("?")[0]).name
+
+
+@dataclass(frozen=True)
 class Facts:
     """What a run says of its model."""
 
@@ -45,6 +81,7 @@ class Facts:
     scores: Sequence[ScoreRow] = ()
     fine_tuning: str = ""  # a sentence, for a model with a task's head
     warnings: Sequence[str] = ()  # of how its tokenizer reads its languages
+    origins: Sequence[Origin] = ()
 
 
 def write_card(model: Pretrained, head: Head | None, facts: Facts, location: str) -> str:
@@ -56,9 +93,11 @@ def write_card(model: Pretrained, head: Head | None, facts: Facts, location: str
         language=list(dict.fromkeys(language.code.split("_")[0] for language in languages)),
         library_name="sentence-transformers" if model.sentence else "transformers",
         pipeline_tag=task,
-        tags=["xlmindic", model.config.family],
+        tags=["xlmindic", model.config.family, *["sentence-transformers"] * bool(model.sentence)],
         datasets=list(facts.datasets) or None,
+        base_model=list(dict.fromkeys(each.name for each in facts.origins if each.is_on_hub)) or None,
     )
+    metadata[_INHERITED] = sorted({name for each in facts.origins for name in each.licences}) or None
     body = _template().render(
         model=model,
         head=head,

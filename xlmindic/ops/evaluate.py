@@ -47,11 +47,16 @@ from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.losses import warnings_by_source
 
 
-def find_tasks(sources: Sequence[str], table: dict[str, Any], data: str | None, run: RunFolder) -> list[Task]:
+def find_tasks(
+    sources: Sequence[str],
+    table: dict[str, Any],
+    data: str | None,
+    defaults: Defaults,
+    languages: list[str] | None = None,
+) -> list[Task]:
     """Each source is a preset's name, or a folder. Results keep the defaults that they began with."""
-    run.refuse_if_study()
-    recorded = {key: value for key, value in recorded_table("tasks", run.defaults).items() if value != CHOSEN}
-    tasks = [_find_task(source, table, recorded, data, run.defaults) for source in sources]
+    recorded = {key: value for key, value in recorded_table("tasks", defaults).items() if value != CHOSEN}
+    tasks = [_find_task(source, table, recorded, data, defaults, languages) for source in sources]
     if not tasks:
         raise XlmindicError("There is no task to evaluate on. Name a preset or a folder.")
     refuse_idle_settings(tasks)
@@ -59,13 +64,18 @@ def find_tasks(sources: Sequence[str], table: dict[str, Any], data: str | None, 
 
 
 def _find_task(
-    source: str, table: dict[str, Any], recorded: dict[str, Any], data: str | None, defaults: Defaults
+    source: str,
+    table: dict[str, Any],
+    recorded: dict[str, Any],
+    data: str | None,
+    defaults: Defaults,
+    languages: list[str] | None,
 ) -> Task:
     path, has_other_source = as_path(source), data or {"path", "dataset"} & table.keys()
     if "/" in source or "\\" in source or (is_folder(path) and not has_other_source):
         source, table = path.resolve().name, {"path": source} | table
     config = with_preset(source, build(TaskConfig, recorded | table), data, defaults)
-    return dataclasses.replace(load_task(source, config, None, data), defaults=defaults)
+    return dataclasses.replace(load_task(source, config, languages, data), defaults=defaults)
 
 
 class _GivenModel(ArmInputs):

@@ -3,7 +3,6 @@
 import dataclasses
 import statistics
 from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 from xlmindic.core import progress
@@ -13,7 +12,7 @@ from xlmindic.core.groups import group_by
 from xlmindic.core.languages import country_names, find_language
 from xlmindic.corpus.clean import CleanCorpus
 from xlmindic.hub import destination, export, push
-from xlmindic.hub.card import Facts, ScoreRow, write_card
+from xlmindic.hub.card import Facts, Origin, ScoreRow, last_part, write_card
 from xlmindic.hub.normaliser_steps import why_not_compiled
 from xlmindic.hub.tokenizers import pipeline_of
 from xlmindic.models.families import family_of
@@ -41,6 +40,7 @@ from xlmindic.tokenizer.losses import mark_warnings
 
 # For each language. The steps in tokenizer.json are far slower than our engine.
 _CHECKED_LINES, _CHECKED_CHARACTERS = 300, 400
+_START, _TEACHER = "it started from this", "the teacher"
 _SHAPE = "vocab_size embedding_size hidden_size layers heads ffn_size max_length dropout"
 _PRETRAINING = """steps batch_size sequence_length temperature masking mask_rate optimizer learning_rate
 warmup_steps decay_steps weight_decay"""
@@ -57,6 +57,7 @@ def export_model(
     upload: str | None = None,
     public: bool = False,
     overwrite: bool = False,
+    cautions: Sequence[str] = (),
 ) -> list[Block]:
     """`name` is RUN/ARM[/SEED], or a task's folder. Nothing reaches `to` or the Hub unchecked."""
     kept = _kept_folder(name, task)
@@ -71,9 +72,9 @@ def export_model(
     else:
         model, tuned, held_out, facts = _of_study(name, task, language)
     head = head_of(tuned) if tuned else None
-    warnings = [*facts.warnings, *mark_warnings(model.tokenizer, _last_part(model.name), held_out)]
-    facts = dataclasses.replace(facts, warnings=warnings)
-    for warning in facts.warnings:
+    warnings = [*facts.warnings, *mark_warnings(model.tokenizer, last_part(model.name), held_out)]
+    facts = dataclasses.replace(facts, warnings=[*cautions, *warnings])
+    for warning in warnings:
         progress.warn(warning)
     location = repository.id if repository else absolute(to).name
     with destination.staging_folder(to) as staged:
@@ -120,7 +121,12 @@ def _of_study(name: str, task: str | None, language: str | None) -> _Exported:
     if tuned := _fine_tuned(folder, pretrained, task, language) if task else None:
         model = dataclasses.replace(model, config=tuned.config, read_weights=lambda: tuned.weights)
     held_out, facts = _held_out(run, folder), _card_facts(run, folder, pretrained, task, tuned)
-    return model, tuned, held_out, dataclasses.replace(facts, warnings=card_warnings(run, folder, held_out))
+    return (
+        model,
+        tuned,
+        held_out,
+        dataclasses.replace(facts, warnings=[*facts.warnings, *card_warnings(run, folder, held_out)]),
+    )
 
 
 def _of_evaluation(name: str, language: str | None) -> _Exported:
@@ -131,7 +137,7 @@ def _of_evaluation(name: str, language: str | None) -> _Exported:
     model = Pretrained(
         name, tuned.config, kept_tokenizer(name, tuned), tuned.pretrained, lambda: tuned.weights
     )
-    task, start = absolute(name).name, _last_part(source.read()["name"]) if source.is_done() else None
+    task, start = absolute(name).name, last_part(source.read()["name"]) if source.is_done() else None
     languages = list(dict.fromkeys([*tuned.languages, *(score.language for score in tuned.scores)]))
     settings = {"started from": start, **{key: getattr(tuned.config, key) for key in _SHAPE.split()}}
     settings |= {f"fine-tuning {key}": value for key, value in vars(tuned.recipe).items()}
@@ -141,6 +147,7 @@ def _of_evaluation(name: str, language: str | None) -> _Exported:
         settings={key: value for key, value in settings.items() if value is not None},
         scores=list(_own_scores(task, tuned)),
         fine_tuning=_fine_tuning(task, tuned),
+        origins=[Origin.of(_START, source.read()["name"].partition("+")[0])] if start else [],
     )
     return model, tuned, _stand_in_text(languages), facts
 
@@ -226,8 +233,11 @@ def _card_facts(
 ) -> Facts:
     """Settings are those that the model was trained with, whatever the study file says now."""
     study, started = run.record.read()["study"], folder.started.read()
-    arm, name = started["settings"], _last_part(task or "")
-    sources = arm["corpus"]["sources"] if arm["pretrain"]["steps"] else []
+    arm, name = started["settings"], last_part(task or "")
+    sources = (
+        arm["corpus"]["sources"] if arm["pretrain"]["steps"] or arm["vocabulary"] or arm["distil"] else []
+    )
+    origins = {_START: arm["model"]["start_from"], _TEACHER: (arm["distil"] or {}).get("teacher")}
     # With a data folder, the Hub's data sets were never read.
     datasets = [source["hub"] for source in sources if source["hub"] and not arm["data"]]
     return Facts(
@@ -239,17 +249,14 @@ def _card_facts(
         settings=_settings(model, started, folder.finished.read()),
         scores=list(_own_scores(name, tuned) if tuned else _study_scores(folder, model)),
         fine_tuning=_fine_tuning(name, tuned) if tuned else "",
+        warnings=folder.finished.read().get("teacher_warnings", []),
+        origins=[Origin.of(role, source) for role, source in origins.items() if source],
     )
-
-
-def _last_part(path: str) -> str:
-    """A card is published, so it names no folder, bucket or signed address of the user's."""
-    return PurePosixPath(path.partition("?")[0]).name
 
 
 def _source(source: dict[str, Any], data: str | None) -> str:
     if source["path"]:
-        return f"the files {_last_part(source['path'])}"
+        return f"the files {last_part(source['path'])}"
     if data:
         return "a local data folder"
     details = [source[key] for key in ("subset", "split", "revision") if source[key]]
@@ -260,19 +267,28 @@ def _settings(model: Pretrained, started: dict[str, Any], finished: dict[str, An
     arm = started["settings"]
     start, signal = arm["model"]["start_from"], arm["signal"] or {}
     if signal:
-        signal = signal | {"scheme": " + ".join(map(_last_part, signal["scheme"]))}
+        signal = signal | {"scheme": " + ".join(map(last_part, signal["scheme"]))}
     settings = {
-        "started from": start and _last_part(start),
+        "started from": start and last_part(start),
         "TransMI merge": arm["model"]["transmi"],
         **{key: getattr(model.config, key) for key in _SHAPE.split()},
         **{key: getattr(model.config, key) for key in family_of(model.config).study_keys},
-        **{key: arm["pretrain"][key] for key in _PRETRAINING.split()},
+        **{
+            key: arm["pretrain"][key]
+            for key in (_PRETRAINING.split() if arm["pretrain"]["steps"] else ["steps"])
+        },
         **{
             f"{key} after step {phase['after_step']}": phase[key]
             for phase in arm["pretrain"]["phases"]
             for key in ("mask_rate", "temperature")
         },
         **{f"signal.{key}": value for key, value in signal.items()},
+        **{
+            f"{table}.{key}": last_part(value) if key in ("teacher", "parallel") else value
+            for table in ("vocabulary", "distil")
+            for key, value in (arm[table] or {}).items()
+            if value
+        },
         "pretraining seed": model.pretrain_seed,
         "precision": finished["precision"],
         "devices": finished["devices"],

@@ -35,7 +35,7 @@ def _sentences(lines: Iterable[str], count: int) -> list[str]:
     """In the order of their hashes, so that a larger count only adds to them."""
     found = {each.strip() for line in lines for each in _SENTENCE_END.split(line)}
     ordered = sorted(
-        found, key=lambda each: (not _SHORTEST <= len(each) <= _LONGEST, xxhash.xxh3_64_digest(each))
+        found, key=lambda each: (not _SHORTEST <= len(each) <= _LONGEST, xxhash.xxh3_64_digest(each.encode()))
     )
     return list(filter(None, ordered))[:count]
 

@@ -66,7 +66,7 @@ def load_model(folder: SeedFolder) -> Pretrained:
         return safetensors.numpy.load(content)
 
     # What a model read before this study is not known.
-    languages = {} if record.get("continued") else record["languages"]
+    languages = {} if record.get("continued") or record["config"].get("sentence") else record["languages"]
     return Pretrained(
         name=record["arm"],
         config=stored_config(record["config"]),

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from xlmindic.core import progress
 from xlmindic.core.done import FILES
 from xlmindic.core.hardware import peak_flops
+from xlmindic.models.config import EncoderConfig
 from xlmindic.models.families import family_of
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.graph import Node
@@ -19,6 +20,7 @@ from xlmindic.tasks.task import Task
 
 _LEAST_FLOPS = 1e12  # under which a study is over before a forecast would help
 _CHARACTERS_A_TOKEN = 2.5
+_TOKENS_A_SENTENCE, _TOKENS_A_WORD = 30, 4
 _OF_PEAK = 0.3  # that an accelerator is taken to reach
 _HALF_SPEED_WIDTH = 256  # at which a CPU's step runs at half the speed of its matrix products
 
@@ -37,31 +39,50 @@ def flops_per_second() -> float:
 
 def tell_duration(nodes: Sequence[Node], arms: Sequence[ArmInputs], speed: Callable[[], float]) -> None:
     """Of the training that is not begun or not finished. `speed` is the whole machine's."""
-    by_name, pretraining, tuning = {arm.name: arm for arm in arms}, 0.0, 0.0
-    for job in (node.job for node in nodes if node.job.on_accelerator and not node.job.shard):
-        arm = by_name[job.arms[0]]
+    by_name, teaching, pretraining, tuning = {arm.name: arm for arm in arms}, 0.0, 0.0, 0.0
+    for node in (node for node in nodes if node.job.on_accelerator and not node.job.shard):
+        job, arm = node.job, by_name[node.job.arms[0]]
         if not arm.will_train:
             continue
         if job.kind == "pretrain" and not arm.is_trained(job.seed, FILES):
             settings = arm.config.pretrain
-            rows, length = settings.steps * settings.batch_size, settings.sequence_length
+            rows, length = arm.config.mlm_steps * settings.batch_size, settings.sequence_length
             pretraining += rows * _flops(arm, length, round(settings.mask_rate * length))
+            if distil := arm.config.distil:
+                pretraining += distil.steps * distil.batch_size * _flops(arm, distil.sequence_length)
+        elif job.language in arm.config.languages and not node.is_done():
+            teaching += _teacher_flops(arm)
         elif job.task and (task := arm.task(job.task)).kind.is_fine_tuned:
             tuning += _tuning_flops(arm, for_untrained(task, arm.width) if job.kind == "untrained" else task)
-    if pretraining + tuning < _LEAST_FLOPS:
+    if teaching + pretraining + tuning < _LEAST_FLOPS:
         return
     rate = speed()
-    parts = {"pretraining": pretraining / rate, "fine-tuning": tuning / rate}
+    parts = {
+        "the teacher's reading": teaching / rate,
+        "pretraining": pretraining / rate,
+        "fine-tuning": tuning / rate,
+    }
     progress.say(
         f"On this machine, expect roughly {_spoken(sum(parts.values()))} of training: "
         f"{', '.join(f'{_spoken(seconds)} of {name}' for name, seconds in parts.items() if seconds)}."
     )
 
 
-def _flops(arm: ArmInputs, tokens: int, targets: int = 0) -> float:
+def training_flops(config: EncoderConfig, tokens: int, targets: int = 0) -> float:
     """Of one text, forward and backward. A narrow model counts for more, as it keeps no machine busy."""
-    config = arm.encoder(arm.config.tokenizer.vocab_size)
-    return 6 * family_of(config).multiply_adds(config, tokens, targets) * (1 + _HALF_SPEED_WIDTH / arm.width)
+    slowness = 1 + _HALF_SPEED_WIDTH / config.hidden_size
+    return 6 * family_of(config).multiply_adds(config, tokens, targets) * slowness
+
+
+def _flops(arm: ArmInputs, tokens: int, targets: int = 0) -> float:
+    return training_flops(arm.encoder(arm.config.tokenizer.vocab_size), tokens, targets)
+
+
+def _teacher_flops(arm: ArmInputs) -> float:
+    """For one language, if the corpus has all the texts that are asked for."""
+    assert arm.teacher and arm.config.distil
+    counts = {_TOKENS_A_SENTENCE: arm.config.distil.sentences, _TOKENS_A_WORD: arm.config.distil.words}
+    return sum(count * training_flops(arm.teacher.config, tokens) / 3 for tokens, count in counts.items())
 
 
 def _tuning_flops(arm: ArmInputs, task: Task) -> float:

@@ -33,6 +33,7 @@ from xlmindic.store.locks import confirm_locks
 from xlmindic.store.models import load_model, save_model
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.phases import Phases
+from xlmindic.study.teaching import teacher_warnings
 from xlmindic.study.text import has_shards, shared_folders, token_corpora
 from xlmindic.tokenizer.base import Tokenizer
 
@@ -272,6 +273,7 @@ def _pretrain(
         "precision": settings.precision,
         "devices": f"{mesh.size} × {mesh.devices.flat[0].device_kind}",
         "languages": languages,
+        "teacher_warnings": teacher_warnings(arm),
     }
     on_leader(confirm_locks)
     on_leader(lambda: save_model(folder, encoder, weights, tokenizer, **facts))

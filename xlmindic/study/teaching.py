@@ -74,7 +74,7 @@ def check_teacher(arm: ArmInputs) -> dict[str, Any]:
     literacy = {code: Literacy.of(teacher, code, own) for code, own in (source | lines).items()}
     taught, warnings = list(lines), []
     for code, fault in ((code, own.fault) for code, own in literacy.items() if own.fault):
-        told = f"the teacher {teacher.name} seems not to read {find_language(code).name} ({code}): {fault}."
+        told = f"the teacher seems not to read {find_language(code).name} ({code}): {fault}."
         if code in (distil.languages or ()):
             warnings.append(f"{told} It teaches it all the same, as distil.languages names it.")
         elif code in translated and code not in source:

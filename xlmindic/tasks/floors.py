@@ -88,11 +88,11 @@ def _unsupervised(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
 def _trained(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
     kind, train = task.kind, task.examples("train", fit.train)
     assert issubclass(kind, TrainedKind)
-    sample = _sample(task, train, _SEARCH_CHARACTERS, bool(kind.has_labels))
+    sample = sample_examples(task, train, _SEARCH_CHARACTERS, bool(kind.has_labels))
     ngrams, best = _searched(task, fit, _Training(task, sample, pipeline))
     if len(sample) < len(train):
         whole = _Training(task, train, pipeline)
-        ngrams, best = whole.ngrams, _Linear(kind, whole.rows, whole.targets, best.settings)
+        ngrams, best = whole.ngrams, Linear(kind, whole.rows, whole.targets, best.settings)
     recipe = " ".join(f"{key}={value}" for key, value in best.settings.items() if value)
     recipe += f" train_examples={len(train)}"
     fitted, allowed = {}, kind.label_sets(task, fit)
@@ -120,23 +120,25 @@ class _Training:
         self.targets = [target for example in examples for target in task.kind.floor_targets(example)]
 
 
-def _searched(task: Task, fit: Fit, training: _Training) -> tuple[Ngrams, "_Linear"]:
+def _searched(task: Task, fit: Fit, training: _Training) -> tuple[Ngrams, "Linear"]:
     """The model that is best on dev."""
     kind = task.kind
     assert issubclass(kind, TrainedKind)
     allowed, headline = kind.label_sets(task, fit), next(iter(kind.metrics))
-    dev = {c: _sample(task, task.splits[c]["dev"], _DEV_CHARACTERS // len(fit.train)) for c in fit.train}
+    dev = {
+        c: sample_examples(task, task.splits[c]["dev"], _DEV_CHARACTERS // len(fit.train)) for c in fit.train
+    }
     dev_rows = {code: kind.floor_rows(training.ngrams, examples) for code, examples in dev.items()}
 
-    def on_dev(model: _Linear) -> float:
+    def on_dev(model: Linear) -> float:
         predicted = {code: model.predict(dev[code], dev_rows[code], allowed[code]) for code in dev}
         return statistics.fmean(kind.score(dev[code], predicted[code])[headline] for code in dev)
 
-    def climb(class_weight: str | None) -> tuple[float, _Linear]:
+    def climb(class_weight: str | None) -> tuple[float, Linear]:
         """Less and less regularisation, which is ever slower, until dev falls."""
-        tried = list[tuple[float, _Linear]]()
+        tried = list[tuple[float, Linear]]()
         for cost in _COSTS:
-            model = _Linear(kind, training.rows, training.targets, {"C": cost, "class_weight": class_weight})
+            model = Linear(kind, training.rows, training.targets, {"C": cost, "class_weight": class_weight})
             tried.append((on_dev(model), model))
             if tried[-1][0] < max(score for score, _ in tried):
                 break
@@ -145,14 +147,21 @@ def _searched(task: Task, fit: Fit, training: _Training) -> tuple[Ngrams, "_Line
     return training.ngrams, max(map(climb, _CLASS_WEIGHTS), key=itemgetter(0))[1]
 
 
-class _Linear:
-    """A support vector machine for each class against the rest."""
+class Linear:
+    """By default, a support vector machine for each class against the rest."""
 
-    def __init__(self, kind: type[TrainedKind], rows: Matrix, targets: list[str], settings: dict[str, Any]):
+    def __init__(
+        self,
+        kind: type[TrainedKind],
+        rows: Matrix,
+        targets: list[str],
+        settings: dict[str, Any],
+        machine: Any = None,
+    ):
         from sklearn.svm import LinearSVC
 
         self.kind, self.settings, self.classes = kind, settings, np.unique(targets)
-        self._machine = LinearSVC(**settings, dual=True, tol=0.05, max_iter=50, random_state=0)
+        self._machine = machine or LinearSVC(**settings, dual=True, tol=0.05, max_iter=50, random_state=0)
         if len(self.classes) > 1:
             with warnings.catch_warnings(action="ignore"):  # dev judges one that stopped at its limit
                 self._machine.fit(rows, targets)
@@ -173,7 +182,9 @@ def _texts(task: Task, examples: Sequence[Example]) -> list[str]:
     return [text for example in examples for text in task.kind.texts(example)]
 
 
-def _sample(task: Task, examples: list[Example], most: int, by_classes: bool = False) -> list[Example]:
+def sample_examples(
+    task: Task, examples: list[Example], most: int, by_classes: bool = False
+) -> list[Example]:
     """As many as the limits allow, and at least one. Sizes are as written, so every arm gets the same."""
     chosen, characters, classes = list[int](), 0, set[str]()
     for index in random.Random(0).sample(range(len(examples)), len(examples)):

@@ -45,7 +45,7 @@ def changed_tokenizer(
             raise XlmindicError(f"The corpus's letters alone need vocabulary.{key} = {needed:,}. Raise it.")
         table = table.with_merges(_learn_merges(table, words, size - len(table.scores)))
         if len(table.scores) < size:
-            progress.say(f"This text gives {size - len(table.scores):,} fewer pieces than asked for.")
+            progress.say(f"This text gives only {len(table.scores):,} of the {size:,} pieces.")
     changed = table.built()
     kept = len({*changed.pieces} & {*model.tokenizer.pieces})
     progress.say(
