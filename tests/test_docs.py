@@ -20,11 +20,10 @@ import xlmindic
 from tests import manual
 from tests.small_study import save_encoder
 from xlmindic.cli.main import app
-from xlmindic.config import corpus, evaluation, training
+from xlmindic.config import adaptation, corpus, evaluation, training
 from xlmindic.config.schema import read_toml
 from xlmindic.config.study import Arm, build_study
-from xlmindic.core.languages import find_language
-from xlmindic.hub.card import country_names
+from xlmindic.core.languages import country_names, find_language
 from xlmindic.study.builtin import read_names
 
 # What in a command keeps it from running here, and where it is tested instead.
@@ -213,6 +212,7 @@ def test_every_key_of_the_study_file_is_described():
     text = " ".join(map(manual.prose, manual.PAGES))
     kinds = [Arm, corpus.CorpusConfig, corpus.Source, corpus.TokenizerConfig, evaluation.GeometryConfig]
     kinds += [evaluation.TaskConfig, training.ModelConfig, training.PretrainConfig, training.SignalConfig]
+    kinds += [adaptation.VocabularyConfig, adaptation.DistilConfig]
     keys = {field.name for kind in kinds for field in dataclasses.fields(kind)}
     assert not {key for key in keys if not re.search(rf"`\[?{key}[`\].]", text)}
 

@@ -25,6 +25,7 @@ SCHEMES = {
     "turkic": ("kk ky tt uz uz_Cyrl ug", "Cyrl Arab Latn"),
     "olchiki": ("sat", "Olck"),
     "meetei": ("mni", ""),
+    "nagari": ("sat mni bn hi", "Olck"),
 }
 
 

@@ -40,6 +40,7 @@ RELEASED = {
     ("turkic", 2): "ca1e4c448989df20",
     ("olchiki", 1): "6c08f4a695bef5a2",
     ("meetei", 1): "269c067ea02975ab",
+    ("nagari", 1): "5acf92414f39e03a",
 }
 FIRST_RELEASE = ("iso15919", "iso9", "iso843", "iso11940", "devanagari", "cipher")
 BLOCKS = [(0x370, 0x530), (0x780, 0x7C0), *((at, at + 128) for at in range(0x900, 0xE80, 128))]

@@ -133,7 +133,7 @@ def _cheapest_length(sizes: Sequence[int], longest: int, hidden_size: int) -> in
 
 def tokens_per_device(config: EncoderConfig) -> int:
     """The most in one backward pass: 8,192 for a base model, whose activations then take a few GiB."""
-    return min(8192 * _BASE_MODEL // (config.layers * config.hidden_size), 32768)
+    return min(8192 * _BASE_MODEL // (max(config.layers, 1) * config.hidden_size), 32768)
 
 
 def scoring_shape(examples: Sequence[Encoded], devices: int, most_outputs: int = 2**16) -> Shape:

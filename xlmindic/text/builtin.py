@@ -188,4 +188,4 @@ TABLES: dict[str, dict[int, Callable[[], Steps]]] = {
     "nagari": {1: _nagari},
 }
 # Those that can be given some scripts only. No pass of theirs over one script depends on another's entries.
-DIVISIBLE = ("iso15919", "devanagari", "nagari", "abjad", "cipher")
+DIVISIBLE = ("iso15919", "devanagari", "nagari", "cipher")

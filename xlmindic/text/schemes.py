@@ -85,7 +85,7 @@ def at_recorded_versions(names: Sequence[str], defaults: Defaults) -> list[str]:
 
 
 def find_scheme(name: str, normaliser: int = NORMALISER_VERSION) -> Scheme:
-    """A built-in scheme, or the table file at that path. `abjad@1:Arab` has a version and a script."""
+    """A built-in scheme, or the table file at that path. `iso15919@1:Guru` has a version and a script."""
     whole, colon, scripts = _key(name).partition(":")
     key, _, version = whole.partition("@")
     if colon and key in NAMES and key not in DIVISIBLE:

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.words import joined
-from xlmindic.text.scripts import script_counts
-from xlmindic.text.steps import DropBeside, Rewrite, Step
+from xlmindic.text.scripts import dominant_script, script_counts
+from xlmindic.text.steps import Rewrite, Step
 
 _OTHER_NAMES = {"odia": "Orya", "assamese": "Beng", "bangla": "Beng", "meiteimayek": "Mtei"}
-_ARABIC_BLOCKS = re.compile("[\u0600-\u06ff\u08a0-\u08ff\ufb50-\ufdff]")
 
 
 def scripts_of(steps: Iterable[Step]) -> set[str]:
@@ -35,20 +34,13 @@ def read_scripts(written: str, scheme: str, steps: Sequence[Step]) -> list[str]:
 def for_scripts(steps: Iterable[Step], scripts: Collection[str]) -> Iterator[Step]:
     """A sign that several scripts share, such as the danda, stays as it is."""
 
-    def is_converted(key: str) -> bool:
-        own = script_counts(key).keys() or {"Arab" if _ARABIC_BLOCKS.match(key) else ""}
-        return all(script in scripts for script in own)
-
     def own(letters: Mapping[str, str]) -> dict[str, str]:
-        return {key: output for key, output in letters.items() if is_converted(key)}
+        return {key: output for key, output in letters.items() if dominant_script(key) in scripts}
 
     for step in steps:
         if isinstance(step, Rewrite):
             rules = (replace(rule, letters=letters) for rule in step.rules if (letters := own(rule.letters)))
             table = replace(step, letters=own(step.letters), rules=tuple(rules))
             yield from [table] * any(table.entries())
-        elif isinstance(step, DropBeside):
-            neighbours = frozenset(filter(is_converted, step.neighbours))
-            yield from [replace(step, neighbours=neighbours)] * bool(neighbours)
         else:
             yield step

@@ -49,8 +49,8 @@ def changed_tokenizer(
     changed = table.built()
     kept = len({*changed.pieces} & {*model.tokenizer.pieces})
     progress.say(
-        f"The vocabulary keeps {kept:,} of the {model.tokenizer.vocab_size:,} pieces of {model.name}, and has "
-        f"{changed.vocab_size - kept:,} new ones."
+        f"The vocabulary keeps {kept:,} of the {model.tokenizer.vocab_size:,} pieces of {model.name}, "
+        f"and has {changed.vocab_size - kept:,} new ones."
     )
     return changed
 
