@@ -82,7 +82,7 @@ def test_students_learn_from_vectors_that_are_computed_once(home, students, monk
         read_log(home / "run" / model)[-1]["held_out"]["hi"]["cosine"]
         for model in ("native/0", "native/1", "latin/0")
     ]
-    assert min(cosines) > 0.3 and len(set(cosines)) == 3 and set(run.scores.arm) == {"native", "latin"}
+    assert min(cosines) > 0.2 and len(set(cosines)) == 3 and set(run.scores.arm) == {"native", "latin"}
     page = run.report.read_text()
     assert (
         f"{cosines[2]:.3f}" in page

@@ -95,6 +95,8 @@ def test_a_file_of_many_languages_needs_no_folder(write_task):
     assert task.splits["mr"]["test"] == task.splits["hi"]["test"] == EXAMPLES
     folder = write_task({"train.csv": table(rows), "test.csv": table([*rows, (*ROWS[0], "mixed")])})
     assert "line 10, 'mixed' is no language" in refusal(load, folder)
+    rows = [rows[0], *((*row, code) for code in ("hinglish", "hinglish", "mr") for row in ROWS)]
+    assert "'hinglish' is no language" in refusal(load, write_task({"hi/test.csv": table(rows)}))
 
 
 def test_tydis_ids_name_their_languages():

@@ -235,9 +235,11 @@ def _card_facts(
     study, started = run.record.read()["study"], folder.started.read()
     arm, name = started["settings"], last_part(task or "")
     sources = (
-        arm["corpus"]["sources"] if arm["pretrain"]["steps"] or arm["vocabulary"] or arm["distil"] else []
+        arm["corpus"]["sources"]
+        if arm["pretrain"]["steps"] or arm.get("vocabulary") or arm.get("distil")
+        else []
     )
-    origins = {_START: arm["model"]["start_from"], _TEACHER: (arm["distil"] or {}).get("teacher")}
+    origins = {_START: arm["model"]["start_from"], _TEACHER: (arm.get("distil") or {}).get("teacher")}
     # With a data folder, the Hub's data sets were never read.
     datasets = [source["hub"] for source in sources if source["hub"] and not arm["data"]]
     return Facts(
@@ -286,7 +288,7 @@ def _settings(model: Pretrained, started: dict[str, Any], finished: dict[str, An
         **{
             f"{table}.{key}": last_part(value) if key in ("teacher", "parallel") else value
             for table in ("vocabulary", "distil")
-            for key, value in (arm[table] or {}).items()
+            for key, value in (arm.get(table) or {}).items()
             if value
         },
         "pretraining seed": model.pretrain_seed,

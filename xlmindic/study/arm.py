@@ -235,12 +235,12 @@ def _training(arm: dict[str, Any]) -> dict[str, Any]:
     is_new = not arm["model"]["start_from"]
     return {
         "languages": sorted(arm["languages"]),
-        "tokenizer": arm["tokenizer"] if is_new or arm["vocabulary"] else {},
+        "tokenizer": arm["tokenizer"] if is_new or arm.get("vocabulary") else {},
         "model": arm["model"] if is_new else {},
         "pretrain": without(arm["pretrain"], *PretrainConfig.CHANGE_NO_RESULT),
         "signal": without(arm["signal"], "scheme"),
-        "vocabulary": without(arm["vocabulary"]),
-        "distil": without(arm["distil"], "teacher", "parallel"),
+        "vocabulary": without(arm.get("vocabulary")),
+        "distil": without(arm.get("distil"), "teacher", "parallel"),
     }
 
 

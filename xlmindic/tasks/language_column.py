@@ -20,7 +20,10 @@ def by_language(table: TaskTable, read: Sequence[Numbered], named: str | None) -
     found = {each: lookup_language(each, any_code=True) for each in set(cells.values()) if each}
     codes = {each: language.code for each, language in found.items() if language}
     is_usual = 2 * sum(each in codes for each in cells.values()) > len(cells)
-    if not (is_usual or table.chosen(LANGUAGE)) or (len({*codes.values()}) < 2 and named != MULTIPLE):
+    # A name that is no language's is refused below, however many rows have it.
+    is_mixed = len({codes.get(each, each) for each in found}) > 1 and {*codes.values()} - {named}
+    is_languages = is_usual or table.chosen(LANGUAGE) or (is_mixed and table.has(LANGUAGE))
+    if not (is_languages and (is_mixed or named == MULTIPLE)):
         if named == MULTIPLE:
             raise XlmindicError(
                 f"{table.path}: neither its name, its folder nor a column names a language. Put it in a "
