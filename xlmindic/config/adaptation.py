@@ -60,7 +60,7 @@ class DistilConfig:
 
     teacher: str
     languages: Many[LanguageCode] | None = None  # whose text the teacher reads; by default, all that it can
-    sentences: Texts = 5000
+    sentences: Texts = 3000
     words: Texts = 20_000  # the commonest
     parallel: str | None = None  # translations, each of which gets the teacher's vector for its source
     parallel_source: LanguageCode = "en"

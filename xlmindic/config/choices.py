@@ -43,7 +43,7 @@ _WIDTHS = {
 }
 _WIDEST_SMALL = 256  # up to which a run is too short to learn from random weights and wide attention
 _STUDENT: dict[str, Any] = {
-    "vocab_size": 24_000,
+    "vocab_size": 22_000,
     "family": "bert",
     "hidden_size": 256,
     "layers": 0,

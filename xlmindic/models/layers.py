@@ -78,12 +78,13 @@ class Embeddings(nnx.Module):
         # "fill" makes an id out of range NaN; plain indexing would clamp it silently.
         rows = functools.partial(jnp.take, axis=0, mode="fill")
         positions = positions_in(inputs.documents) + self.config.position_offset
+        tables, norm = (self.segments[...], self.positions[...]), self.norm
+        if not self.config.layers:  # a bag of pieces. A shift of all of them would drown what they say
+            tables, norm = jax.lax.stop_gradient((tables, norm))
         summed = (
-            rows(self.words[...], inputs.ids)
-            + rows(self.segments[...], inputs.segments)
-            + rows(self.positions[...], positions)
+            rows(self.words[...], inputs.ids) + rows(tables[0], inputs.segments) + rows(tables[1], positions)
         )
-        return dropout(self.norm(summed), self.config.dropout, key)
+        return dropout(norm(summed), self.config.dropout, key)
 
 
 class Attention(nnx.Module):

@@ -109,7 +109,7 @@ def evaluate_tasks(
     name = _claim_name(loaded, run, name)
     run.defaults.tell_kept()
     for given in tasks:
-        task = with_recipe(_cut_fairly(given, model, loaded.folder), model.config.hidden_size)
+        task = with_recipe(_cut_fairly(given, model, loaded.folder), model.config)
         arm = _arm(model, task, run, name)
         study, stages = Study(name, "", name, {name: arm.config}), all_stages()
         for node in build_graph([arm], [stages["evaluate"], stages["ngrams"]]):

@@ -16,6 +16,7 @@ from xlmindic.corpus.clean import CleanCorpus, Origin, check_sources
 from xlmindic.data.parallel import Parallel
 from xlmindic.geometry.measure import check_geometry
 from xlmindic.hub.tokenizers import pipeline_of
+from xlmindic.models.config import EncoderConfig
 from xlmindic.models.families import family_of, training_defaults
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.store.folder import RunFolder
@@ -117,7 +118,7 @@ class _Finder:
         excused = unread if self.until.prepares and local_path(run.path) else None
         for task in arm.tasks if Reads.tasks in reads else ():
             with _reading("", excused):
-                tasks.append(self._task(task, arm, shape.hidden_size))
+                tasks.append(self._task(task, arm, shape))
         if len(tasks) == len(self.all_arms[name].tasks):  # a job reads only its own
             refuse_idle_settings(tasks)
         if arm.geometry and Reads.parallel in reads:
@@ -133,7 +134,7 @@ class _Finder:
             self._found[key] = function(*arguments)
         return self._found[key]
 
-    def _task(self, name: str, arm: Arm, width: int) -> Task:
+    def _task(self, name: str, arm: Arm, shape: EncoderConfig) -> Task:
         config = arm.tasks[name]
         task = self._once(self.copies.task, name, config, sorted(arm.languages), arm.data)
         recorded_preset(task.config.preset, task.defaults)
@@ -143,7 +144,7 @@ class _Finder:
                 other for other, own in tasks if own and own.same_text and own.max_length == config.max_length
             ]
             task = task.with_fields(same_text=self._once(self._same_text, alike) if alike[1:] else None)
-        return with_recipe(task, width)
+        return with_recipe(task, shape)
 
     def _same_text(self, arms: list[str]) -> SameText:
         return SameText(lambda: [self._once(self._reader, name) for name in arms])

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
+import numpy as np
 from flax import nnx
 
 from xlmindic.config.training import ModelConfig
 from xlmindic.models.config import Compute, EncoderConfig
 from xlmindic.models.families import MaskedLanguageModel, check_supported, with_embeddings_of_hidden_size
 from xlmindic.models.layers import Dense, Embeddings, Encoder, MlmHead, PostNormLayer
+from xlmindic.models.pretrained import Weights
 
 _ONLY_VALUE = {
     "position_embedding_type": "absolute",
@@ -79,6 +81,12 @@ class Bert(MaskedLanguageModel):
         if not model.layers:  # its norm is all but switched off, or every piece would weigh the same
             shape["norm_epsilon"] = 1.0
         return cls.config_class(**shape)
+
+    @classmethod
+    def start_as_published(cls, weights: Weights, config: EncoderConfig) -> None:
+        """A model with no layers has no use for positions and segments, and never trains them."""
+        for name in () if config.layers else ("positions", "segments"):
+            weights.get(f"encoder.embeddings.{name}", np.zeros(0)).fill(0)
 
     @classmethod
     def from_transformers(cls, saved: Mapping[str, Any], source: str) -> EncoderConfig:
