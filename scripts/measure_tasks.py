@@ -20,8 +20,9 @@ from pathlib import Path
 from unittest import mock
 
 import xlmindic
+from xlmindic.core.defaults import Defaults
 from xlmindic.core.machine import keep_freed_memory
-from xlmindic.ops.evaluate import find_task
+from xlmindic.ops.evaluate import find_tasks
 from xlmindic.tasks import floors
 from xlmindic.text.pipeline import Pipeline
 
@@ -110,7 +111,7 @@ def print_fullest_floors(folder):
     """The floor's size limit hides examples that the model saw, and made questions might not suit it."""
     with mock.patch.multiple(floors, _MOST_CHARACTERS=math.inf, _MOST_WORK=math.inf):
         for name in ("xquad", "xquad_as_published"):
-            task = find_task(str(folder / name), BOTH, None)
+            [task] = find_tasks([str(folder / name)], BOTH, None, Defaults())
             for score in floors.ngram_floor(task, Pipeline(), folder / "unlimited", "ngrams"):
                 print(f"{name}: the floor's {score.metric} from every example is {100 * score.value:.1f}")
 

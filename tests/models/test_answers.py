@@ -8,7 +8,7 @@ PIECES = ["<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]", "▁dēśa", "ōṁ", "r
 
 
 class Spelling:
-    special, pieces, compiled_schemes = SpecialIds(0, 1, 2, 3, 4), PIECES, ()
+    special, pieces, compiled = SpecialIds(0, 1, 2, 3, 4), PIECES, None
 
     def __init__(self, *schemes):
         self.pipeline = Pipeline(schemes)

@@ -100,6 +100,8 @@ def test_a_student_with_no_layers_exports_with_its_teachers_licence(home, studen
     folder = xlmindic.export(home / "run/latin", home / "export")
     ours = xlmindic.load(home / "run/latin").encode(HINDI[:20])
     np.testing.assert_allclose(reloaded(folder).encode(HINDI[:20]), ours, atol=1e-5)
+    again = xlmindic.load(folder)
+    assert again._loaded.encoder.tokenizer.after_compiled and np.array_equal(again.encode(HINDI[:20]), ours)
     assert transformers.AutoModel.from_pretrained(folder).config.num_hidden_layers == 0
     card = (folder / "README.md").read_text()
     assert (

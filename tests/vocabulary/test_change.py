@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import types
 
 import babel
 import numpy as np
@@ -21,6 +22,7 @@ from xlmindic.models.encode import encode
 from xlmindic.models.pretrained import WORDS
 from xlmindic.vocabulary.change import changed_tokenizer
 from xlmindic.vocabulary.embeddings import _focus, changed_weights, new_pieces, sparsemax
+from xlmindic.vocabulary.trim import _likeliest
 
 RUSSIAN, ODIA = (list(babel.Locale(code).territories.values()) for code in ("ru", "or"))
 NAMES = ["<s>", "<pad>", "</s>", "<unk>"]
@@ -154,6 +156,13 @@ def test_a_replaced_vocabulary_has_its_size_or_is_refused(start):
     assert changed(start, CHANGES["replace"], ODIA * 2).config.vocab_size in (600, 601)  # the mask is apart
     with pytest.raises(XlmindicError, match=r"letters alone need vocabulary\.replace = \d+"):
         changed(start, VocabularyConfig(replace=20), ODIA)
+
+
+def test_trimming_keeps_the_pieces_whose_embeddings_are_like_those_in_use():
+    names, embeddings = list(map(str, range(1000))), np.random.default_rng(0).normal(size=(1000, 8))
+    embeddings[::2, 0] += 6  # one language's
+    model = types.SimpleNamespace(tokenizer=types.SimpleNamespace(pieces=names), weights={WORDS: embeddings})
+    assert sum(int(piece) % 2 for piece in _likeliest(model, names, set(names[::8]), 450)) < 10
 
 
 def test_focus_takes_the_old_piece_that_has_the_same_neighbours():

@@ -25,7 +25,7 @@ class VocabularyConfig:
     """Changes to a starting model's vocabulary."""
 
     trim: Flag = False
-    keep_per_script: Pieces = 20_000  # the likeliest that trimming keeps, though the corpus lacks them
+    keep_per_script: Pieces = 22_000  # the likeliest that trimming keeps, though the corpus lacks them
     extend: Pieces = 0  # how many to add
     replace: Pieces = 0  # the size of the new one
     init: Annotated[Literal["mean", "focus"], ANY_CASE] = "mean"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,13 @@ from xlmindic.hub.integrity import save_weights
 from xlmindic.hub.load import KIND_KEY, Head, load_encoder, load_head
 from xlmindic.hub.normaliser_steps import why_not_compiled
 from xlmindic.hub.sentence_modules import write_sentence
-from xlmindic.hub.tokenizers import pipeline_of, tokenizer_config, tokenizer_json, write_provenance
+from xlmindic.hub.tokenizers import (
+    HubTokenizer,
+    pipeline_of,
+    tokenizer_config,
+    tokenizer_json,
+    write_provenance,
+)
 from xlmindic.models.config import EncoderConfig
 from xlmindic.models.encode import frame, on_devices, outputs_at
 from xlmindic.models.families import family_of
@@ -43,7 +50,7 @@ def write_model(model: Pretrained, folder: Path, head: Head | None = None) -> No
         folder / "tokenizer_config.json",
         tokenizer_config(model.tokenizer, length, model.config.segment_types > 1),
     )
-    write_json(folder / "tokenizer.json", tokenizer_json(model.tokenizer))
+    write_text(folder / "tokenizer.json", json.dumps(tokenizer_json(model.tokenizer), ensure_ascii=False))
     apart = (f"{SENTENCE}.", "classifier.") if model.sentence else ()
     encoder = {name: array for name, array in model.weights.items() if not name.startswith(apart)}
     tensors = weights.to_transformers(encoder, model.config, head.transformers_class if head else None)
@@ -135,6 +142,8 @@ class Agreement:
 def verify(model: Pretrained, folder: Path, held_out: Mapping[str, Sequence[str]]) -> dict[str, Agreement]:
     """Raises unless the folder gives the model's token ids, weights and logits."""
     loaded = load_encoder(str(folder))
+    assert isinstance(loaded.tokenizer, HubTokenizer)
+    loaded.tokenizer.after_compiled = None  # so that it reads as transformers will
     _, head = load_head(str(folder)) or (None, {})
     agreements = {
         language: _compare_ids(model.tokenizer, loaded.tokenizer, language, lines)

@@ -32,6 +32,9 @@ _KIND = "hub_tokenizer"
 class HubTokenizer(Tokenizer):
     """With a pipeline, text goes through it first. Without one it is left as it is, as transformers would."""
 
+    # Of an export of ours: the backend without its `compiled` steps, which our engine takes far faster.
+    after_compiled: tokenizers.Tokenizer | None = None
+
     def __init__(
         self,
         backend: tokenizers.Tokenizer,
@@ -76,9 +79,11 @@ class HubTokenizer(Tokenizer):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         # "[SEP]" in a user's text is text. Pickling loses this setting, so it is made here.
-        self.backend.encode_special_tokens = True
-        prepared = list(map(self.pipeline, texts) if self.pipeline else texts)
-        return [text.ids for text in self.backend.encode_batch_fast(prepared, add_special_tokens=False)]
+        backend = self.after_compiled or self.backend
+        backend.encode_special_tokens = True
+        for pipeline in filter(None, (self.pipeline, self.after_compiled and self.compiled)):
+            texts = list(map(pipeline, texts))
+        return [text.ids for text in backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
         needs_space = self._word_mark == "Ġ" or self._has_bare_start
@@ -153,9 +158,21 @@ def load_tokenizer(
     restored = None if find_file(source, PROVENANCE) else with_marks_restored(backend)
     tokenizer = HubTokenizer(restored or backend, special, pipeline, marks_restored=bool(restored))
     if (record := read_provenance(source)).get("inside_tokenizer") and record["pipeline"]:
-        tokenizer.compiled_schemes = [scheme["name"] for scheme in record["pipeline"]["schemes"]]
+        tokenizer.compiled = Pipeline.from_record(record["pipeline"])
+        tokenizer.after_compiled = _without_steps(backend, tokenizer.compiled)
     tokenizer.is_published = not record.get("pipeline")
     return tokenizer
+
+
+def _without_steps(backend: tokenizers.Tokenizer, pipeline: Pipeline) -> tokenizers.Tokenizer | None:
+    """None unless its normaliser begins with just the steps that the pipeline compiles to."""
+    saved = json.loads(backend.to_str())
+    steps = (saved["normalizer"] or {}).get("normalizers", [])
+    for start in (TEXT_START, ""):
+        if steps[: len(own := normaliser_steps(pipeline, start))] == own:
+            del steps[1 + bool(start) : len(own)]  # the first are about our markers
+            return tokenizers.Tokenizer.from_str(json.dumps(saved))
+    return None
 
 
 def write_provenance(folder: Path, pipeline: Pipeline | None, checksums: Mapping[str, str]) -> None:

@@ -30,8 +30,7 @@ def in_script_of(text: str, answers: list[Any], tokenizer: Tokenizer) -> list[An
 
     They stay in the model's spelling unless that is ISO 15919 or Devanagari and the text is Brahmic.
     """
-    in_front = tokenizer.pipeline.schemes if tokenizer.pipeline else ()
-    schemes = [*(scheme.name for scheme in in_front), *tokenizer.compiled_schemes]
+    schemes = [each.name for own in (tokenizer.pipeline, tokenizer.compiled) if own for each in own.schemes]
     counts = script_counts(text.replace(mask := tokenizer.pieces[tokenizer.special.mask], " "))
     counts.pop("Latn", None)  # a name in Latin letters does not make the sentence English
     script = max(counts, key=counts.__getitem__, default="")

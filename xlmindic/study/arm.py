@@ -161,9 +161,7 @@ class ArmInputs(ArmPlan):
                 self.config.tokenizer.temperature,
                 self.config.tokenizer.sample_characters,
             ]
-            return self.run.shared(
-                "tokenizer", [self.start.tokenizer.identity, sample, vocabulary.pieces_settings]
-            )
+            return self.run.shared("tokenizer", [self.start.identity, sample, vocabulary.pieces_settings])
         if self.start:
             return self.run.shared("tokenizer", self.start.tokenizer.identity)
         forms = [form.record() for form in (self.pipeline, self.transliterated_view) if form]

@@ -31,7 +31,7 @@ class Tokenizer(ABC):
 
     special: SpecialIds
     pipeline: Pipeline | None = None  # None for a Hub tokenizer that reads text as it is
-    compiled_schemes: Sequence[str] = ()  # those that an export of ours applies inside tokenizer.json
+    compiled: Pipeline | None = None  # the one that an export of ours applies inside tokenizer.json
     is_published = False  # read from a checkpoint that was trained behind no pipeline of ours
     marks_restored = False  # its files say to delete the vowel signs, and we keep them
 

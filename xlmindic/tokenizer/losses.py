@@ -48,7 +48,8 @@ def mark_warnings(tokenizer: Tokenizer, name: str, texts: Texts) -> list[str]:
     fractions, example, has_marks = {}, "", False
     for code, lines in _sample(texts).items():
         text = "\n".join(lines)
-        spelt = unicodedata.normalize("NFD", tokenizer.pipeline(text) if tokenizer.pipeline else text)
+        pipeline = tokenizer.compiled or tokenizer.pipeline
+        spelt = unicodedata.normalize("NFD", pipeline(text) if pipeline else text)
         words = collections.Counter(_WORD.findall(spelt))
         marked = [word for word, _ in words.most_common() if MARK.search(word)]
         has_marks |= sum(words[word] for word in marked) > _FEW * words.total()

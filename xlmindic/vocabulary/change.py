@@ -1,10 +1,9 @@
 """Trim, extend or replace a tokenizer's vocabulary, by a sample of a corpus."""
 
 import collections
-import itertools
 import json
 import string
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import tokenizers
 
@@ -13,11 +12,10 @@ from xlmindic.core import progress
 from xlmindic.core.errors import XlmindicError
 from xlmindic.hub.tokenizers import HubTokenizer
 from xlmindic.models.pretrained import Pretrained
-from xlmindic.text.scripts import dominant_script, script_counts
-from xlmindic.vocabulary.pieces import Merge, PieceTable
+from xlmindic.vocabulary.pieces import Merge, PieceTable, cut_words
+from xlmindic.vocabulary.trim import trimmed
 
 Counts = Mapping[str, int]
-_LEAST_SHARE = 0.005  # of the letters, for a script to be one of the corpus's
 _FIRST_SYMBOL = 0x10000
 _LONGEST_WORD = 100  # WordPiece takes any longer one for unknown
 
@@ -32,10 +30,10 @@ def changed_tokenizer(
     # RoBERTa's positions follow from the id of its padding, which must therefore stay.
     first = list(table.scores)[: model.config.position_offset]
     if config.replace:
-        letters = _byte_alphabet(table) or {*alphabet, *string.printable.strip()}
+        letters = table.byte_alphabet or {*alphabet, *string.printable.strip()}
         table = table.only({*first, *(piece for letter in letters for piece in table.single(letter))})
     elif config.trim:
-        table = _trimmed(table, words, first, config.keep_per_script)
+        table = trimmed(model, table, words, first, config.keep_per_script)
     if config.learns_pieces:
         size = config.replace or len(table.scores) + config.extend
         table = table.with_letters(alphabet)
@@ -72,49 +70,6 @@ def _words(tokenizer: HubTokenizer, lines: Iterable[tuple[str, int]]) -> Counts:
     return {word: count for word, count in words.items() if word}
 
 
-def _byte_alphabet(table: PieceTable) -> set[str]:
-    """Empty unless its letters stand for bytes."""
-    is_bytes = "ByteLevel" in json.dumps(table.saved["pre_tokenizer"])
-    return set(tokenizers.pre_tokenizers.ByteLevel.alphabet() if is_bytes else ())
-
-
-def _cut(tokenizer: HubTokenizer, words: Iterable[str]) -> Iterator[list[str]]:
-    model = tokenizer.backend.model
-    return ([tokenizer.pieces[token.id] for token in model.tokenize(word)] for word in words)
-
-
-def _trimmed(table: PieceTable, words: Counts, first: Iterable[str], keep_per_script: int) -> PieceTable:
-    """The corpus's pieces, the likeliest of its scripts and of English letters, and every single letter."""
-    decode = tokenizers.decoders.ByteLevel().decode if _byte_alphabet(table) else "".join
-    counts: collections.Counter[str] = collections.Counter()
-    for word, count in words.items():
-        counts[dominant_script(decode([word])) or ""] += count * len(word)
-    scripts = {script for script, count in counts.items() if count > _LEAST_SHARE * counts.total()}
-    room = dict.fromkeys([*scripts, "Latn", ""], keep_per_script)
-    kept = {*first, *itertools.chain.from_iterable(_cut(table.tokenizer, words))}
-    singles = {piece for piece in table.scores if len(table.letters(piece)) == 1}
-    is_whole = {
-        table.letters(piece) for piece in singles if singles.issuperset(table.single(table.letters(piece)))
-    }
-    lacking: set[str] = set()
-    for piece in sorted(
-        table.scores.keys() - singles - table.special, key=lambda piece: (-table.scores[piece], piece)
-    ):
-        text = decode([table.letters(piece)]).lstrip("▁")
-        own = script_counts(text)
-        script = max(own, key=own.__getitem__, default="")
-        is_foreign = script == "Latn" and script not in scripts and not text.isascii()
-        if room.get(script) and not is_foreign:
-            room[script] -= 1
-            kept.add(piece)
-        if rare := set(table.letters(piece)) - is_whole:  # it may be the only way to spell them
-            lacking |= rare
-            kept.add(piece)
-    trimmed = table.only(kept | singles)
-    # WordPiece cuts greedily, and may now come upon such a letter alone.
-    return trimmed.with_letters(lacking) if table.kind == "WordPiece" else trimmed
-
-
 def _learn_merges(table: PieceTable, words: Counts, count: int) -> list[Merge]:
     """BPE's training goes on from the words as they are cut now, with a symbol for each piece."""
     symbols: dict[str, str] = {}
@@ -123,7 +78,7 @@ def _learn_merges(table: PieceTable, words: Counts, count: int) -> list[Merge]:
             " " if piece in table.special else symbols.setdefault(piece, chr(_FIRST_SYMBOL + len(symbols)))
             for piece in pieces
         )
-        for pieces in _cut(table.built(), words)
+        for pieces in cut_words(table.built(), words)
     ]
     learner = tokenizers.Tokenizer(tokenizers.models.BPE())
     learner.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()

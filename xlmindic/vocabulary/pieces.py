@@ -3,7 +3,7 @@
 import copy
 import functools
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,6 +63,12 @@ class PieceTable:
         named |= {f"<0x{byte:02X}>" for byte in range(256 if has_bytes else 0)}
         return named | {token["content"] for token in self.saved["added_tokens"]}
 
+    @property
+    def byte_alphabet(self) -> set[str]:
+        """Empty unless its letters stand for bytes."""
+        is_bytes = "ByteLevel" in json.dumps(self.saved["pre_tokenizer"])
+        return set(tokenizers.pre_tokenizers.ByteLevel.alphabet() if is_bytes else ())
+
     def letters(self, piece: str) -> str:
         return piece.removeprefix(self.prefix) or piece
 
@@ -121,6 +127,12 @@ class PieceTable:
         special = {role: ids[old.pieces[at]] if at >= 0 else at for role, at in vars(old.special).items()}
         backend = tokenizers.Tokenizer.from_str(json.dumps(saved))
         return HubTokenizer(backend, SpecialIds(**special), old.pipeline, old.marks_restored)
+
+
+def cut_words(tokenizer: HubTokenizer, words: Iterable[str]) -> Iterator[list[str]]:
+    """Of words that have been through its normaliser and its pre-tokenizer."""
+    model = tokenizer.backend.model
+    return ([tokenizer.pieces[token.id] for token in model.tokenize(word)] for word in words)
 
 
 def _renumber(processor: Any, ids: Mapping[str, int]) -> None:

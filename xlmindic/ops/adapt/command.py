@@ -153,7 +153,9 @@ class Adaptation:
         retrieval = None
         if sentences:
             tested = tested_sentences(self.task, self.languages, data, is_flores=not (data or self.parallel))
-            retrieval = Retrieval.of(sentences, pivot, tested)
+            retrieval = Retrieval.of(
+                {code: sentences[code] for code in (*wanted, "en") if code in sentences}, pivot, tested
+            )
         evidence = Evidence(lines, pivot, self.task, retrieval)
         for judge in (each for each in evidence.judges if not any(map(each.scores, self.languages))):
             if self.parallel if judge is retrieval else self.task:

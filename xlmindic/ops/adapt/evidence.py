@@ -94,6 +94,7 @@ def tested_sentences(
             with progress.silence():
                 tasks.append(load_task(name, with_preset(name, TaskConfig(), data), list(languages), data))
         except XlmindicError as error:
-            progress.warn(f"the test sentences of {name} may be among those that are chosen on: {error}")
+            cause = str(error).partition(". ")[0].rstrip(".")
+            progress.warn(f"the test sentences of {name} may be among those that are chosen on: {cause}.")
     tests = ((each, example) for each in tasks for example in each.examples("test", each.languages()))
     return {comparable(text) for each, example in tests for text in each.kind.texts(example)} - {""}

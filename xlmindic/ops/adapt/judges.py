@@ -61,7 +61,7 @@ class Judge(Protocol):
 
 @dataclass(frozen=True)
 class Retrieval:
-    """How often a sentence finds its translation in the pivot language. The pivot looks in another."""
+    """How often a sentence finds its translation in the pivot language. The pivot looks in the next."""
 
     parts: Mapping[Part, Mapping[str, Sequence[str]]]
     pivot: str
@@ -89,10 +89,11 @@ class Retrieval:
         )
 
     def _target(self, language: str) -> str:
-        others = [
-            code for code in ("en", *self.parts["dev"]) if code in self.parts["dev"] and code != self.pivot
-        ]
-        return others[0] if language == self.pivot else self.pivot
+        return (
+            next(code for code in self.parts["dev"] if code != language)
+            if language == self.pivot
+            else self.pivot
+        )
 
     def scores(self, language: str) -> bool:
         own = self.parts["dev"]

@@ -99,7 +99,7 @@ def try_remedies(reader: Reader, languages: Sequence[str], evidence: Evidence) -
 
 
 def _judged(judge: Judge, readers: dict[str, Reader], codes: Sequence[str]) -> tuple[dict[str, Gain], str]:
-    """A scheme must gain more than its interval, and none of the languages may lose more than its own."""
+    """The highest mean, among the schemes under which no language loses more than its interval."""
     counts = {}
     with progress.track(f"Trying schemes for {', '.join(codes)}", len(readers), "schemes") as advance:
         for scheme, reader in readers.items():
@@ -110,6 +110,6 @@ def _judged(judge: Judge, readers: dict[str, Reader], codes: Sequence[str]) -> t
 
     def helps(scheme: str) -> bool:
         each = (Gain.of([pair]) for pair in pairs[scheme])
-        return gains[scheme].change > gains[scheme].margin and all(-own.change <= own.margin for own in each)
+        return gains[scheme].change > 0 and all(-own.change <= own.margin for own in each)
 
     return gains, max(filter(helps, gains), key=lambda scheme: gains[scheme].change, default="")
