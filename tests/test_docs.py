@@ -57,6 +57,7 @@ PART_OF = {
 }
 LANGUAGES = ["as", "bn", "gu", "hi", "mr", "or", "pa", "ur"]
 HUB_MODELS = read_toml(manual.ROOT / "configs/geometry.toml")["geometry"]["models"]
+MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 COMMANDS = manual.commands()
 RUNNABLE = [command for command in COMMANDS if not any(part in command for part in CANNOT_RUN)]
 # What a command or an example may read, and the manual's command that makes it.
@@ -104,7 +105,7 @@ def clone(tmp_path_factory, no_drawing):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
     shutil.copytree(manual.ROOT / "configs", folder / "configs")
-    for name in HUB_MODELS:
+    for name in [*HUB_MODELS, MINILM]:
         save_encoder(folder / name)
 
     def flores_on_the_hub(dataset, revision, subset, split, columns):

@@ -39,6 +39,10 @@ from xlmindic.tokenizer.losses import unknown_rate
 from xlmindic.vocabulary.pieces import PieceTable
 
 _ARM = "adapted"
+_FROZEN = (
+    "The schemes were chosen for the frozen model, and may not suit one that is fine-tuned. To compare the "
+    "two models fine-tuned, add your task to the study file and run it."
+)
 _MB_A_LANGUAGE = 50
 _SAMPLE_CHARACTERS, _LINES, _LINE_CHARACTERS = 100_000, 200, 300
 
@@ -94,13 +98,19 @@ class Adaptation:
         write_csv(self.run.path / "adaptation.csv", outcome.COLUMNS, rows)
         losses = outcome.losses(rows)
         export_model(str(self.run.path / _ARM), self.to, overwrite=self.overwrite, cautions=losses)
+        notes = [Paragraph(_FROZEN, "note")] * bool(chosen["arm"]["scheme"])
         sizes = [sum(array.nbytes for array in each.weights.values()) / 1e6 for each in (model, adapted)]
         end = (
             "It has gone from {:,.0f} MB to {:,.0f}. ".format(*sizes)
             + f"The model is in {self.to}, and its study is {study}"
         )
         self.show(
-            [*(Paragraph(each, "lead") for each in losses), *outcome.outcome_tables(rows), Paragraph(end)]
+            [
+                *(Paragraph(each, "lead") for each in losses),
+                *outcome.outcome_tables(rows),
+                *notes,
+                Paragraph(end),
+            ]
         )
         return rows
 
