@@ -95,8 +95,11 @@ def test_no_family_is_named_outside_its_file():
         if (isinstance(node, ast.Constant) and node.value in names)
         or (isinstance(node, ast.ImportFrom) and "models.families." in (node.module or ""))
     }
-    default, choice = sorted(line for line in found if not re.search(r"\binit\b", line))  # it may be "bert"
+    default, bag, choice = sorted(
+        line for line in found if not re.search(r"\binit\b", line)
+    )  # it may be "bert"
     assert default.startswith("config/training.py: DEFAULT_FAMILY = ")
+    assert bag.startswith("config/training.py: FAMILY_WITH_NO_LAYERS = ")
     assert choice.startswith("config/training.py: family: Annotated[Literal[")
 
 

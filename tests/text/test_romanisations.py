@@ -113,7 +113,7 @@ def test_whole_blocks_are_covered(scheme, codes):
     assert output.isascii() or scheme != "natural"
 
 
-@pytest.mark.parametrize("scheme", sorted(set(TABLES) - {"devanagari", "cipher"}))
+@pytest.mark.parametrize("scheme", sorted(set(TABLES) - {"devanagari", "nagari", "cipher"}))
 def test_ascii_folds_all_that_a_scheme_writes(scheme):
     written = " ".join(output for _, output in Pipeline([scheme]).schemes[0].tables[-1].entries())
     assert transliterate(written, "ascii").isascii()

@@ -9,7 +9,7 @@ from typing import Any
 
 from xlmindic.config.corpus import TokenizerConfig
 from xlmindic.config.schema import default_values
-from xlmindic.config.training import DEFAULT_FAMILY, ModelConfig, PretrainConfig
+from xlmindic.config.training import DEFAULT_FAMILY, FAMILY_WITH_NO_LAYERS, ModelConfig, PretrainConfig
 from xlmindic.core.defaults import Defaults
 from xlmindic.core.languages import lookup_language
 
@@ -44,7 +44,7 @@ _WIDTHS = {
 _WIDEST_SMALL = 256  # up to which a run is too short to learn from random weights and wide attention
 _STUDENT: dict[str, Any] = {
     "vocab_size": 22_000,
-    "family": "bert",
+    "family": FAMILY_WITH_NO_LAYERS,
     "hidden_size": 256,
     "layers": 0,
     "init": "bert",

@@ -23,6 +23,7 @@ from xlmindic.config.schema import (
 Precision = Literal["auto", "bfloat16", "float32"]
 DTYPES = ("bfloat16", "float32")
 DEFAULT_FAMILY = "modernbert"
+FAMILY_WITH_NO_LAYERS = "bert"  # transformers cannot load the default one without any
 Masking = Literal["token", "word", "ngram"]
 Length = Annotated[int, between(16, 8192)]
 Init = Literal["bert", "fast", "cooccurrence"]  # of model.init
