@@ -16,6 +16,7 @@ from tests.hub.test_sentence_encoders import reloaded, sentence_encoder
 from xlmindic import XlmindicError
 from xlmindic.config.study import build_study
 from xlmindic.core.errors import Stopped
+from xlmindic.hub.card import Origin
 from xlmindic.models.pretrained import WORDS
 from xlmindic.ops.status import read_status
 from xlmindic.pretrain.checkpoints import Checkpoints
@@ -110,6 +111,16 @@ def test_a_student_with_no_layers_exports_with_its_teachers_licence(home, studen
         and str(home) not in card
     )
     assert huggingface_hub.metadata_load(folder / "README.md")["base_model_licenses"] == ["cc-by-nc-4.0"]
+
+
+def test_a_card_names_a_base_model_only_if_it_is_on_the_hub(home, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        "xlmindic.hub.card.find_file", lambda source, _: asked.append(source) or home / "model/README.md"
+    )
+    assert Origin.of("start", "owner/name") == Origin("start", "owner/name", True, ["cc-by-nc-4.0"])
+    assert not any(Origin.of("start", name).is_on_hub for name in ("uniscript", "gone/from/here"))
+    assert asked == ["owner/name"]
 
 
 def test_a_language_that_the_teacher_cannot_read_is_refused(home):

@@ -56,7 +56,8 @@ class Arm:
             raise Invalid('\'languages\' is empty. List at least one, such as ["hi", "bn"].')
         if twice := [code for code in self.languages if self.languages.count(code) > 1]:
             raise Invalid(f"'languages' names {twice[0]} twice. Remove one.")
-        if (self.model.max_length or self.pretrain.sequence_length) < self.pretrain.sequence_length:
+        length = self.pretrain.sequence_length * bool(self.mlm_steps or not self.distil)
+        if (self.model.max_length or length) < length:
             raise Invalid("pretrain.sequence_length is more than model.max_length. Lower it.")
         if not self.steps and not self.model.start_from:
             raise Invalid("pretrain.steps is 0, and there is no model.start_from. Set one of them.")

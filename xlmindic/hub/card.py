@@ -50,7 +50,7 @@ class Origin:
 
     @classmethod
     def of(cls, role: str, source: str) -> "Origin":
-        is_on_hub, stated = not as_path(source).exists() and source.count("/") < 2, {}
+        is_on_hub, stated = not as_path(source).exists() and _is_hub_id(source), {}
         try:
             if card := find_file(source, "README.md") if is_on_hub or Path(source).is_dir() else None:
                 stated = huggingface_hub.metadata_load(card) or {}
@@ -61,6 +61,13 @@ class Origin:
         return cls(
             role, source if is_on_hub else last_part(source), is_on_hub, list(dict.fromkeys(map(str, listed)))
         )
+
+
+def _is_hub_id(name: str) -> bool:
+    """A bare name may be an arm's, which the Hub must not be asked for."""
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+        return False
+    return "/" in name or any(Path(huggingface_hub.constants.HF_HUB_CACHE).glob(f"models--{name}"))
 
 
 def last_part(path: str) -> str:

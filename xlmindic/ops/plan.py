@@ -95,6 +95,8 @@ def _fit(program: Program, target: Target) -> tuple[StepMemory, Any]:
 def _plan(
     name: str, arm: Arm, run: RunFolder, target: Target, compiled: Callable, utilisation: float
 ) -> Plan:
+    if arm.distil and not arm.mlm_steps:
+        raise XlmindicError(f"`plan` covers pretraining, and the arm {name} is only distilled. Just run it.")
     start = find_start(arm, InputCopies(run))
     special = start.tokenizer.special if start else SentencePieceTokenizer.special
     mesh = make_mesh(target.devices, arm.pretrain.fsdp)
