@@ -141,7 +141,7 @@ def test_a_full_disk_is_one_line_and_costs_no_checkpoint(folder):
     job = subprocess.run(
         [sys.executable, "-c", FULL_DISK, folder], env=environment, capture_output=True, text=True
     )
-    assert job.returncode == 1 and re.fullmatch("error: There is no room .*\n", job.stderr), job.stderr
+    assert job.returncode == 1 and re.fullmatch("error: .* there is no room .*\n", job.stderr), job.stderr
     assert restored_step(folder) == 2 and (folder / "1").exists()
 
 

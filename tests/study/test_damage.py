@@ -147,6 +147,7 @@ def test_each_damaged_file_gives_the_same_results_or_a_refusal(folder, state):
         if name.endswith("/result.json"):  # a seed that is fine-tuned alone rounds differently
             ours, theirs = load(found.pop("model.safetensors")), load(expected["model.safetensors"])
             assert all(np.allclose(ours[key], theirs[key], rtol=0, atol=1e-6) for key in theirs), (name, how)
-        lost = {"run/report.html"} if name.endswith("log.jsonl") else set()  # the curves lack those lines
+        # The curves lack a log's lines. With the data away, the arm that trains nothing lists no corpus.
+        lost = {"run/report.html"} if re.search(r"log\.jsonl$|^_shared/inputs/", name) else set()
         assert {key for key in found if found[key] != expected[key]} <= lost, (name, how)
     assert len(names) > 15

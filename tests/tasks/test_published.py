@@ -139,4 +139,7 @@ def test_each_download_runs_and_every_example_counts(real_data, tmp_path, code, 
     train = real_data / f"downloads/{'xquad/xquad.en.json' if is_blind else name}.xz"
     shutil.copy(train, folder.parent / f"train.{'en' if is_blind else code}.{suffix}")
     task = load_task("task", TaskConfig(path=str(folder.parent), seeds=1, steps=2), None, None)
-    assert {score.examples for score in evaluate(MODEL, task, tmp_path / "out", "arm")} == {count}
+    scores = evaluate(MODEL, task, tmp_path / "out", "arm")
+    assert {score.examples for score in scores} == (set() if is_blind else {count})  # its answers are blank
+    [predictions] = (tmp_path / "out").rglob("predictions.jsonl")
+    assert len(predictions.read_bytes().splitlines()) == count

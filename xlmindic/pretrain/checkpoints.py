@@ -29,6 +29,7 @@ from xlmindic.core.errors import (
     XlmindicError,
     causes,
     first_line,
+    is_disk_full,
     is_out_of_memory,
     is_permanent,
 )
@@ -129,8 +130,9 @@ class Checkpoints:
         except Exception as error:
             if not (cause := _NO_ROOM.search(" ".join(map(str, causes(error))))):
                 raise
+            why = "the disk is full" if is_disk_full(error) else "the size of a file is limited"
             raise XlmindicError(
-                f"There is no room for a checkpoint in {self._folder} ({cause[0]}). "
+                f"{why}, so there is no room for a checkpoint in {self._folder} ({cause[0]}). "
                 "Free some space, and the same command resumes from the last one."
             ) from None
 
