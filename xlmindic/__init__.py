@@ -4,13 +4,16 @@ from importlib.metadata import version
 
 from xlmindic.api import (
     Model,
+    Romanisation,
     StudyResults,
     adapt,
     audit,
     compare,
     evaluate,
     export,
+    fit_romanisation,
     load,
+    load_romanisation,
     open_run,
     run_study,
     transliterate,
@@ -21,6 +24,7 @@ from xlmindic.core.errors import XlmindicError
 __version__ = version("xlmindic")
 __all__ = [
     "Model",
+    "Romanisation",
     "StudyResults",
     "XlmindicError",
     "__version__",
@@ -29,7 +33,9 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "fit_romanisation",
     "load",
+    "load_romanisation",
     "open_run",
     "run_study",
     "transliterate",

@@ -15,29 +15,32 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from upath import UPath
+
 from xlmindic.config.schema import apply_overrides, build, plain_table, read_toml
 from xlmindic.core.checksums import file_checksum
 from xlmindic.core.errors import Damaged, XlmindicError
 from xlmindic.core.files import as_path, csv_text, is_file, local_path, unquote_cell
 from xlmindic.core.machine import collector_paused, keep_freed_memory, use_compilation_cache
 from xlmindic.data import in_memory
-from xlmindic.text.back import to_script
+from xlmindic.text.back import to_script, warning_of_typed_text
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
-    from upath import UPath
 
     from xlmindic.models.pretrained import Pretrained
     from xlmindic.report.page import Block
+    from xlmindic.romanised.draw import Speller
+    from xlmindic.romanised.model import RomanisationModel
     from xlmindic.store.models import Loaded
 
     Location = str | os.PathLike[str] | UPath
 
 _TEXT_COLUMNS = """arm baseline model task group language language_a language_b metric outcomes precision
-recipe floor settings influence measure data"""
+recipe floor settings influence measure data view spellings"""
 _converters: dict[Any, Callable[[str], str]] = {}
 
 
@@ -47,18 +50,24 @@ def transliterate(
     *,
     to: str | None = None,
     normaliser: int = NORMALISER_VERSION,
+    romanisation: Romanisation | Location | None = None,
 ) -> Any:
     """`text` normalised and transliterated: भारत and ভারত both give bhārata.
 
     Many texts give a list, and a Series gives a Series.
     `scheme` is a name or the path of a table file, or several of them to apply in order. `to` names a
     Brahmic script or a language, for the way back from ISO 15919. `normaliser` is the version to apply.
+    With a `romanisation`, the text is as people type it, and is restored to that language's script.
     """
+    if romanisation is not None:
+        if _names(scheme) != ["iso15919"]:
+            raise XlmindicError("a romanisation gives the native script, and takes no scheme. Leave it out.")
+        return _romanisation(romanisation, to).restore(text)
     names = scheme if isinstance(scheme, str) else tuple(scheme)
     key = names if to is None and normaliser == NORMALISER_VERSION else (names, to, normaliser)
     if not (convert := _converters.get(key)):
         pipeline = Pipeline(names, normaliser)
-        convert = pipeline.convert if to is None else to_script(to, pipeline)
+        convert = pipeline.convert if to is None else warning_of_typed_text(to_script(to, pipeline))
         if not any(part.source for part in pipeline.schemes):  # a table file may be edited between calls
             _converters[key] = convert
     return convert(text) if isinstance(text, str) else _like(text, list(map(convert, in_memory.texts(text))))
@@ -68,6 +77,120 @@ def transliterate_stream(pieces: Iterable[str], scheme: str | Sequence[str] = "i
     """The same output as `transliterate`, for text that arrives in pieces cut anywhere."""
     pipeline = Pipeline(scheme)
     return map(pipeline, pipeline.recut(pieces))
+
+
+class Romanisation:
+    """How people type one language in Latin letters, from `fit_romanisation` or `load_romanisation`."""
+
+    def __init__(self, model: RomanisationModel, keep_english: bool = False):
+        from xlmindic.romanised.restore import Restorer
+
+        self._model, self._restorer = model, Restorer([model], keep_english)
+        self.language = model.language
+
+    def __repr__(self) -> str:
+        return f"<xlmindic.Romanisation of {self.language}>"
+
+    def restore(self, text: Any) -> Any:
+        """Typed text in the native script. Many texts give a list, and a Series gives a Series."""
+        if isinstance(text, str):
+            return self._restorer(text)
+        return _like(text, self._restorer.restore(in_memory.texts(text)))
+
+    def spellings(self, word: str, top_k: int = 5) -> list[tuple[str, float]]:
+        """The likeliest native spellings of one typed word, with their probabilities."""
+        if not isinstance(word, str) or len(word.split()) != 1 or top_k < 1:
+            raise XlmindicError(
+                "spellings takes one word, and a top_k of 1 or more. For a line, use restore."
+            )
+        return self._restorer.spellings(word.strip())[:top_k]
+
+    def romanise(self, text: Any, seed: int = 0, share: float = 1.0) -> Any:
+        """Native text with this share of its words in spellings that people are likely to type."""
+        if not 0 <= share <= 1:
+            raise XlmindicError(f"share is {share}. Give a fraction of the words, from 0 to 1.")
+        draw = functools.partial(self._speller.romanise, seed=seed, share=share)
+        return draw(text) if isinstance(text, str) else _like(text, list(map(draw, in_memory.texts(text))))
+
+    @functools.cached_property
+    def _speller(self) -> Speller:
+        from xlmindic.romanised.draw import Speller
+
+        return Speller(self.language, self._model)
+
+
+def fit_romanisation(
+    language: str,
+    corpus: Any,
+    out: Location,
+    *,
+    lexicon: Any = None,
+    english: Any = None,
+    overwrite: bool = False,
+    show: bool = False,
+) -> Romanisation:
+    """Fits a model of how people romanise a language, and saves it in `out`.
+
+    `corpus` is native text, and `english` any English text: each a path, a list of `Path`s, or texts in
+    memory. `lexicon` has words with people's spellings: one or more paths, a table, or a list of pairs.
+    """
+    from xlmindic.core.languages import find_language
+    from xlmindic.report.page import Paragraph
+    from xlmindic.romanised import fit
+    from xlmindic.romanised.model import RomanisationModel
+
+    found = find_language(language)
+    RomanisationModel.check_destination(str(out), overwrite)
+    lexicons = [] if lexicon is None else _lexicon_paths(lexicon)
+    model = fit.fit_romanisation(found, _text_paths(corpus, found.code), lexicons, _text_paths(english, "en"))
+    model.save(str(out))
+    _print([Paragraph(f"{model.description} It is in {out}")], show)
+    return Romanisation(model)
+
+
+def load_romanisation(folder: Location, keep_english: bool = False) -> Romanisation:
+    """With `keep_english`, restoring leaves English words in Latin letters."""
+    from xlmindic.romanised.model import RomanisationModel
+
+    return Romanisation(RomanisationModel.load(str(folder)), keep_english)
+
+
+def _romanisation(given: Romanisation | Location, language: str | None = None) -> Romanisation:
+    """`language` may also be its script."""
+    from xlmindic.romanised.model import RomanisationModel
+
+    if not isinstance(given, Romanisation):
+        record = RomanisationModel.record(str(given))
+        given = _stored_romanisation(str(given), file_checksum(record.path) if record.exists() else "")
+    if language is not None:
+        given._model.check_target(language)
+    return given
+
+
+@functools.lru_cache(maxsize=2)
+def _stored_romanisation(folder: str, checksum: str) -> Romanisation:
+    """A loop that names the folder in every call loads it once."""
+    return load_romanisation(folder)
+
+
+def _text_paths(given: Any, language: str) -> list[str]:
+    if given is None or _are_paths(given):
+        return [] if given is None else _names(given)
+    return [in_memory.save_corpus(given, [language])["path"]]
+
+
+def _lexicon_paths(given: Any) -> list[str]:
+    is_named = isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)
+    return (
+        _names(given) if is_named or _are_paths(given) else [str(in_memory.save_table(given, "the lexicon"))]
+    )
+
+
+def _are_paths(given: Any) -> bool:
+    """A list of strings is a list of texts."""
+    if isinstance(given, list | tuple):
+        return bool(given) and all(isinstance(each, os.PathLike | UPath) for each in given)
+    return isinstance(given, str | os.PathLike | UPath)
 
 
 class Model:
@@ -136,14 +259,30 @@ class Model:
                 warn(warning)
 
 
-def load(model: Location, scheme: str | Sequence[str] = (), *, language: str | None = None) -> Model:
+def load(
+    model: Location,
+    scheme: str | Sequence[str] = (),
+    *,
+    language: str | None = None,
+    romanisation: Any = None,
+) -> Model:
     """From RUN/ARM[/SEED], a Hub id, a transformers folder, or the folder of a task that kept its models.
 
     `scheme` transliterates for a model from elsewhere. `language` chooses among a task's per-language models.
+    With a `romanisation`, or one for each of several languages, typed text is restored to its script first.
     """
     from xlmindic.store.models import load_any
 
-    return Model(load_any(str(model), _names(scheme), language))
+    return Model(_restoring(load_any(str(model), _names(scheme), language), romanisation))
+
+
+def _restoring(loaded: Loaded, romanisation: Any) -> Loaded:
+    from xlmindic.romanised.restore import Restorer
+
+    if not (found := [_romanisation(each) for each in _listed(romanisation or ())]):
+        return loaded
+    keep_english = any(each._restorer.keep_english for each in found)
+    return loaded.restoring(Restorer([each._model for each in found], keep_english))
 
 
 @dataclass(frozen=True)
@@ -168,6 +307,10 @@ class StudyResults:
     @property
     def search(self) -> pd.DataFrame:
         return _read_csv(self._output("search.csv"))
+
+    @property
+    def views(self) -> pd.DataFrame:
+        return _read_csv(self._output("views.csv"))
 
     @property
     def comparison(self) -> pd.DataFrame:
@@ -300,6 +443,8 @@ def evaluate(
     arm: str | None = None,
     scheme: str | Sequence[str] = (),
     data: Location | None = None,
+    romanisation: Any = None,
+    fine_tune: bool = True,
     show: bool = False,
     **settings: Any,
 ) -> pd.DataFrame:
@@ -308,6 +453,7 @@ def evaluate(
     The task may also be data in memory, which is called `name` there.
     `settings` are a task's keys, such as `seeds`, `languages` and `learning_rate`. Saved seeds are reused.
     The n-gram floor of each task goes in floors.csv.
+    A fine-tuned model is scored as it is on a task with no train split, or without `fine_tune`.
     """
     from xlmindic.config.study import folder_name
     from xlmindic.ops.evaluate import evaluate_tasks, find_tasks
@@ -319,9 +465,9 @@ def evaluate(
     if in_memory.is_in_memory(task):
         task, settings = folder_name(name), task_keys(settings | {"path": task}, [])
     (run := RunFolder(str(out))).refuse_if_study()
-    tasks = find_tasks(_names(task), plain_table(settings), _name(data), run.defaults)
-    scores = []
-    for own, summary in evaluate_tasks(_loaded(model, scheme), tasks, run, arm):
+    tasks = find_tasks(_names(task), plain_table(settings), _name(data), run.defaults, needs_train=False)
+    scores, loaded = [], _restoring(_loaded(model, scheme), romanisation)
+    for own, summary in evaluate_tasks(loaded, tasks, run, arm, fine_tune):
         scores += own
         _print(summary, show)
     return _frame(COLUMNS, map(vars, scores))

@@ -34,6 +34,7 @@ for command in (
     runs.cancel,
     runs.clean,
     transliterate.transliterate,
+    transliterate.fit_romanisation,
     measure.fertility,
     hardware.plan,
     hardware.doctor,

@@ -43,6 +43,20 @@ def evaluate(
     arm: Annotated[str | None, option("NAME", "The model's name in scores.csv.")] = None,
     scheme: Schemes = None,
     data: Annotated[str | None, option("DIR", "Read presets from DIR/tasks, not the Hub.")] = None,
+    view: Annotated[
+        list[str] | None,
+        option("NAME-OR-PATH", "Also score the test set romanised, mixed, or as in these files. Repeatable."),
+    ] = None,
+    views_from: Annotated[
+        list[str] | None, option("DIR", "The romanisation that draws a language's views. Repeatable.")
+    ] = None,
+    romanisation: Annotated[
+        list[str] | None,
+        option("DIR", "Restore romanised text with this, before the model reads it. Repeatable."),
+    ] = None,
+    fine_tune: Annotated[
+        bool, typer.Option(help="Without it, or with no train split, a fine-tuned model is scored as it is.")
+    ] = True,
     keep_model: Annotated[
         bool,
         typer.Option(
@@ -57,9 +71,21 @@ def evaluate(
     table: dict[str, Any] = {"keep_model": keep_model} | ({} if seeds is None else {"seeds": seeds})
     lists = {"languages": languages, "train_languages": train_languages}
     table |= {key: _items(value) for key, value in lists.items() if value}
+    table |= {key: value for key, value in {"views": view, "views_from": views_from}.items() if value}
     table = apply_overrides(table, overrides or [])
     build(TaskConfig, table)  # so that no key passes for one of the function's own arguments
-    api.evaluate(model, task, out=out, arm=arm, scheme=scheme or (), data=data, show=True, **table)
+    api.evaluate(
+        model,
+        task,
+        out=out,
+        arm=arm,
+        scheme=scheme or (),
+        data=data,
+        romanisation=romanisation,
+        fine_tune=fine_tune,
+        show=True,
+        **table,
+    )
 
 
 def compare(

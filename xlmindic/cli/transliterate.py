@@ -1,22 +1,24 @@
-"""`xlmindic transliterate`."""
+"""`xlmindic transliterate` and `xlmindic fit-romanisation`."""
 
+import functools
 import lzma
 import os
 import signal
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated
 
 import typer
 
+from xlmindic import api
 from xlmindic.cli.study import option
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, decompressed
-from xlmindic.text.back import to_script
+from xlmindic.text.back import to_script, warning_of_typed_text
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.text.schemes import NAMES
-from xlmindic.text.streams import convert_field, decode
+from xlmindic.text.streams import bounded_lines, convert_field, decode
 
 _STANDARD_INPUT = "-"
 
@@ -36,6 +38,12 @@ def transliterate(
         str | None,
         option("SCRIPT_OR_LANGUAGE", "Turn ISO 15919 into this Brahmic script, or this language's spelling."),
     ] = None,
+    romanisation: Annotated[
+        str | None, option("DIR", "Restore text as people type it, with a model from fit-romanisation.")
+    ] = None,
+    keep_english: Annotated[
+        bool, typer.Option("--keep-english", help="With --romanisation, leave English words as they are.")
+    ] = False,
     field: Annotated[str | None, option("KEY", "Read JSON Lines, and convert only this field.")] = None,
     report: Annotated[
         bool, typer.Option("--report", help="Tell, on standard error, what was left and which words collide.")
@@ -45,17 +53,45 @@ def transliterate(
     from xlmindic.text.findings import Findings
 
     pipeline = Pipeline(scheme or ["iso15919"])
-    if report and to is not None:
+    if report and (to is not None or romanisation):
         raise XlmindicError("--report tells of a scheme, and --to is the way back. Leave one out.")
-    findings = Findings(pipeline) if report else None
-    convert = (findings or pipeline) if to is None else to_script(to, pipeline)
+    findings, recut = Findings(pipeline) if report else None, pipeline.recut
+    convert: Callable[[str], str]
+    if romanisation is not None:
+        model, recut = api.load_romanisation(romanisation, keep_english), bounded_lines
+        convert = functools.partial(api.transliterate, scheme=scheme or "iso15919", to=to, romanisation=model)
+        convert("")  # it checks the options, though the input be empty
+    elif keep_english:
+        raise XlmindicError("--keep-english needs a model. Add --romanisation DIR.")
+    else:
+        convert = (findings or pipeline) if to is None else warning_of_typed_text(to_script(to, pipeline))
     inputs = [_pieces(name) for name in files or [_STANDARD_INPUT]]
     _write(
-        map(convert, pipeline.recut(pieces)) if field is None else convert_field(pieces, field, convert, name)
+        map(convert, recut(pieces)) if field is None else convert_field(pieces, field, convert, name)
         for name, pieces in inputs
     )
     if findings:
         print(*findings.lines(), sep="\n", file=sys.stderr)
+
+
+def fit_romanisation(
+    language: Annotated[str, option("CODE", "The language, such as hi.", "--language")],
+    corpus: Annotated[list[str], option("FILE", "Its text, in its own script. Repeatable.")],
+    out: Annotated[str, option("DIR", "The folder for the model.")],
+    lexicon: Annotated[
+        list[str] | None,
+        option("FILE", "Words with people's spellings, as Dakshina or Aksharantar has them. Repeatable."),
+    ] = None,
+    english: Annotated[
+        list[str] | None, option("FILE", "English text, for --keep-english to know its words. Repeatable.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a model in --out.")] = False,
+) -> None:
+    """Fit a model of how people type a language in Latin letters."""
+    texts, in_english = ([as_path(name) for name in names or ()] for names in (corpus, english))
+    api.fit_romanisation(
+        language, texts, out, lexicon=lexicon, english=in_english or None, overwrite=overwrite, show=True
+    )
 
 
 def _pieces(name: str) -> tuple[str, Iterator[str]]:

@@ -1,4 +1,4 @@
-"""The [vocabulary] and [distil] tables of a study."""
+"""The [vocabulary], [distil] and [romanised] tables of a study."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
@@ -80,6 +80,24 @@ class DistilConfig:
     def training(self, pretrain: PretrainConfig) -> PretrainConfig:
         own = ("steps", "batch_size", "sequence_length", "learning_rate", "weight_decay")
         return _phase(pretrain, **{key: getattr(self, key) for key in own})
+
+
+@dataclass(frozen=True)
+class RomanisedConfig:
+    """How an arm's model comes to read romanised text."""
+
+    romanisation: Many[str]  # folders from fit-romanisation, one for each language
+    remedy: Many[Annotated[Literal["restore", "fine_tune", "distil"], ANY_CASE]] = ("restore",)
+    keep_english: Flag = False  # in restoring
+    draws: Annotated[int, between(1, 20)] = 1  # romanised copies of each text that it learns from
+
+    def __post_init__(self) -> None:
+        if not (self.romanisation and self.remedy):
+            raise Invalid("it needs a romanisation and a remedy. Name them, or remove the table.")
+        if self.keep_english and "restore" not in self.remedy:
+            raise Invalid("'keep_english' is for the remedy restore. Remove it.")
+        if self.draws > 1 and {*self.remedy} == {"restore"}:
+            raise Invalid("'draws' is for the remedies fine_tune and distil. Remove it.")
 
 
 def _phase(pretrain: PretrainConfig, **keys: object) -> PretrainConfig:

@@ -41,6 +41,8 @@ SEARCHABLE = (
     "epochs", "steps", "max_length", "pooling", "embedding_learning_rate",
 )  # fmt: skip
 _LARGEST_GRID = 1000
+DRAWN_VIEWS = {"romanised": 1.0, "mixed": 0.5}  # with the share of words that each romanises
+_DRAWN_NAMES = {name: name for name in DRAWN_VIEWS} | {"romanized": "romanised"}
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class TaskConfig:
     tune_floors: Flag = True  # the untrained floor searches rates of its own
     test_examples: Annotated[Literal["unseen", "all"], ANY_CASE] = "unseen"  # that make the headline score
     same_text: Flag = True  # a long text is cut where every arm can still read it
+    views: Many[str] = ()  # romanised, mixed, or a folder of people's romanised test sets
+    views_from: Many[str] = ()  # the romanisations that draw the first two; by default, rules do
 
     recipe: Annotated[Literal["auto", "preset"], ANY_CASE] = "auto"  # for the keys below that are left out
     batch_size: Searchable[Annotated[int, between(1, 65_536)]] = None
@@ -108,6 +112,10 @@ class TaskConfig:
             raise Invalid(
                 f"its lists make {size:,} settings, and the limit is {_LARGEST_GRID:,}. Shorten them."
             )
+        views = (_DRAWN_NAMES.get(view.lower(), view) for view in self.views)
+        object.__setattr__(self, "views", tuple(dict.fromkeys(views)))
+        if self.views_from and DRAWN_VIEWS.keys().isdisjoint(self.views):
+            raise Invalid("'views_from' draws the views romanised and mixed. Add one to 'views'.")
         if self.path and self.dataset:
             raise Invalid("'path' and 'dataset' both name the data. Keep one.")
         if self.epochs and self.steps:

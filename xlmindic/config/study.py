@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator
 
-from xlmindic.config.adaptation import DistilConfig, VocabularyConfig
+from xlmindic.config.adaptation import DistilConfig, RomanisedConfig, VocabularyConfig
 from xlmindic.config.choices import CHOSEN, OPEN, choose, with_implied_family
 from xlmindic.config.corpus import CorpusConfig, Source, TokenizerConfig
 from xlmindic.config.evaluation import Floor, GeometryConfig, TaskConfig
@@ -47,6 +47,7 @@ class Arm:
     signal: SignalConfig | None = None
     vocabulary: VocabularyConfig | None = None
     distil: DistilConfig | None = None
+    romanised: RomanisedConfig | None = None
     tasks: dict[FolderName, TaskConfig] = field(default_factory=dict)
     floors: Many[Annotated[Floor, ANY_CASE]] = ("ngrams", "untrained")
     geometry: GeometryConfig | None = None
@@ -76,6 +77,12 @@ class Arm:
             raise Invalid("a model with no layers sees no context, so it can only be distilled. Give it one.")
         if self.distil:
             self._check_distil(self.distil)
+        if "distil" in self.remedies and not self.distil:
+            raise Invalid("the remedy distil needs a teacher. Add a [distil] table.")
+
+    @property
+    def remedies(self) -> tuple[str, ...]:
+        return self.romanised.remedy if self.romanised else ()
 
     @property
     def mlm_steps(self) -> int:
@@ -120,6 +127,7 @@ _TABLES |= {"model": ModelConfig, "pretrain": PretrainConfig, "signal": SignalCo
 _TABLES |= {
     "vocabulary": VocabularyConfig,
     "distil": DistilConfig,
+    "romanised": RomanisedConfig,
     "tasks": TaskConfig,
     "geometry": GeometryConfig,
 }
@@ -265,7 +273,7 @@ def _filled(arm: dict[str, Any], defaults: Defaults) -> dict[str, Any]:
     arm = _merged(recorded["arm"], copy.deepcopy(arm))
     for name in ("corpus", "tokenizer", "model", "pretrain"):
         arm[name] = _merged(recorded[name], arm.get(name, {}))
-    for name in ("signal", "vocabulary", "distil", "geometry"):
+    for name in ("signal", "vocabulary", "distil", "romanised", "geometry"):
         arm[name] = _merged(recorded[name], arm[name])
     shared = _merged(recorded["tasks"], arm.pop("all_tasks", {}))
     if not isinstance(shared, dict):

@@ -30,13 +30,15 @@ _LEFT_OUT: dict[str, Json] = {
 }
 # What both releases did, where there is now a key.
 _NO_SUCH_KEYS: dict[str, Json] = {
-    "arm": {"normalise": False, "vocabulary": None, "distil": None},
+    "arm": {"normalise": False, "vocabulary": None, "distil": None, "romanised": None},
     "tasks": {
         "recipe": "preset",
         "test_examples": "all",
         "same_text": False,
         "tune_floors": False,
         "language_column": None,
+        "views": [],
+        "views_from": [],
     },
 }
 _MODERNBERT = {"attention": ["global", "local", "local"], "window": 64}

@@ -187,6 +187,16 @@ def save_parallel(given: Any) -> Path:
     return save_lines(lines()) / "sentences.csv"
 
 
+def save_table(given: Any, name: str) -> Path:
+    """A table, or a list of rows, as a CSV file."""
+    if is_table(given):
+        found = [row for _, row in records(given, name)]
+        rows = [*(list(row) for row in found[:1]), *(list(row.values()) for row in found)]
+    else:
+        rows = [list(row) if isinstance(row, list | tuple) else [row] for row in items(given, name)]
+    return save_lines(("table.csv", _csv_line(row)) for row in rows or [[]]) / "table.csv"
+
+
 def json_line(record: Record) -> str:
     return json.dumps(record, default=str) + "\n"
 

@@ -21,6 +21,7 @@ from xlmindic.hub.files import find_file
 from xlmindic.hub.integrity import PROVENANCE
 from xlmindic.hub.normaliser_steps import TEXT_START, Json, normaliser_steps, replace, why_not_compiled
 from xlmindic.hub.sentence_modules import lowers_case
+from xlmindic.romanised.tokenizer import without_restoring
 from xlmindic.text.normaliser import NORMALISER_VERSION
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.base import SpecialIds, Tokenizer
@@ -207,7 +208,7 @@ def pipeline_in_front(
 
 def pipeline_of(tokenizer: Tokenizer) -> Pipeline | None:
     """None for a Hub tokenizer that reads text as it is."""
-    if not isinstance(tokenizer, SentencePieceTokenizer | HubTokenizer):
+    if not isinstance(without_restoring(tokenizer), SentencePieceTokenizer | HubTokenizer):
         raise XlmindicError(f"a {type(tokenizer).__name__} cannot be written for transformers.")
     return tokenizer.pipeline
 

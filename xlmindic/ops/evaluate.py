@@ -8,7 +8,7 @@ from typing import Any
 from upath import UPath
 
 from xlmindic.config.choices import CHOSEN
-from xlmindic.config.evaluation import TaskConfig
+from xlmindic.config.evaluation import SEARCHABLE, TaskConfig
 from xlmindic.config.schema import build
 from xlmindic.config.study import Arm, Study, recorded_table
 from xlmindic.config.training import ModelConfig, PretrainConfig
@@ -25,16 +25,20 @@ from xlmindic.report.floors import floor_warnings
 from xlmindic.report.page import Block, Paragraph
 from xlmindic.report.search import search_table
 from xlmindic.report.tables import score_tables, score_warnings
-from xlmindic.stats.floors import standings, update_floors
+from xlmindic.report.views import loss_blocks
+from xlmindic.stats.floors import FloorScore, standings, update_floors
 from xlmindic.stats.scores import Score, update_scores
-from xlmindic.store.folder import FLOORS, SEARCH, RunFolder, SeedFolder
+from xlmindic.stats.views import losses, update_losses
+from xlmindic.store.folder import FLOORS, SEARCH, VIEWS, RunFolder, SeedFolder
 from xlmindic.store.models import Loaded, load_model, normalised
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.graph import build_graph
 from xlmindic.study.request import Request
 from xlmindic.study.scores import Results
 from xlmindic.study.stage import Work, all_stages
-from xlmindic.tasks.evaluate import dev_score, texts_to_check
+from xlmindic.tasks.evaluate import dev_score, texts_to_check, with_unknown
+from xlmindic.tasks.floors import ngram_floor
+from xlmindic.tasks.given_head import score_head
 from xlmindic.tasks.kept import keep_tokenizer
 from xlmindic.tasks.load import load_task, refuse_idle_settings, with_preset
 from xlmindic.tasks.recipes import with_recipe
@@ -43,6 +47,8 @@ from xlmindic.tasks.same_text import SameText
 from xlmindic.tasks.search import update_searches
 from xlmindic.tasks.store import LATEST, Evaluation, latest_search
 from xlmindic.tasks.task import Task
+from xlmindic.tasks.unseen import trained_on
+from xlmindic.tasks.views import with_views
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.losses import warnings_by_source
 
@@ -53,10 +59,13 @@ def find_tasks(
     data: str | None,
     defaults: Defaults,
     languages: list[str] | None = None,
+    needs_train: bool = True,
 ) -> list[Task]:
     """Each source is a preset's name, or a folder. Results keep the defaults that they began with."""
     recorded = {key: value for key, value in recorded_table("tasks", defaults).items() if value != CHOSEN}
-    tasks = [_find_task(source, table, recorded, data, defaults, languages) for source in sources]
+    tasks = [
+        _find_task(source, table, recorded, data, defaults, languages, needs_train) for source in sources
+    ]
     if not tasks:
         raise XlmindicError("There is no task to evaluate on. Name a preset or a folder.")
     refuse_idle_settings(tasks)
@@ -70,12 +79,14 @@ def _find_task(
     data: str | None,
     defaults: Defaults,
     languages: list[str] | None,
+    needs_train: bool,
 ) -> Task:
     path, has_other_source = as_path(source), data or {"path", "dataset"} & table.keys()
     if "/" in source or "\\" in source or (is_folder(path) and not has_other_source):
         source, table = path.resolve().name, {"path": source} | table
     config = with_preset(source, build(TaskConfig, recorded | table), data, defaults)
-    return dataclasses.replace(load_task(source, config, languages, data), defaults=defaults)
+    task = with_views(load_task(source, config, languages, data, needs_train=needs_train))
+    return dataclasses.replace(task, defaults=defaults)
 
 
 class _GivenModel(ArmInputs):
@@ -91,9 +102,15 @@ class _GivenModel(ArmInputs):
 
 
 def evaluate_tasks(
-    loaded: Loaded, tasks: Sequence[Task], run: RunFolder, name: str | None
+    loaded: Loaded, tasks: Sequence[Task], run: RunFolder, name: str | None, fine_tune: bool = True
 ) -> Iterator[tuple[list[Score], list[Block]]]:
-    """Each task's scores and their summary, once they are in scores.csv."""
+    """Each task's scores and their summary, once they are in scores.csv.
+
+    Without `fine_tune`, or on a task that has no train split, the model's own head is scored.
+    """
+    as_it_is = [task for task in tasks if task.kind.is_fine_tuned and not (fine_tune and task.fits[0].train)]
+    for task in as_it_is:
+        _check_head(loaded, task)
     refuse_idle_gpus()
     use_compilation_cache()
     model = loaded.encoder
@@ -109,6 +126,9 @@ def evaluate_tasks(
     name = _claim_name(loaded, run, name)
     run.defaults.tell_kept()
     for given in tasks:
+        if given in as_it_is:
+            yield _score_as_it_is(loaded, given, run, name)
+            continue
         task = with_recipe(_cut_fairly(given, model, loaded.folder), model.config)
         arm = _arm(model, task, run, name)
         study, stages = Study(name, "", name, {name: arm.config}), all_stages()
@@ -173,7 +193,7 @@ def _folder_name(name: str) -> str:
 
 def _arm(model: Pretrained, task: Task, run: RunFolder, name: str) -> ArmInputs:
     config = Arm(
-        tuple(task.splits),
+        tuple(dict.fromkeys(map(task.language_of, task.splits))),
         model=ModelConfig(start_from=model.name),
         pretrain=PretrainConfig(steps=0),
         tasks={task.name: task.config},
@@ -187,17 +207,56 @@ def _write_results(arm: ArmInputs, task: Task, name: str) -> tuple[list[Score], 
     if task.config.keep_model:
         keep_tokenizer(folder, model)
     arm.run.defaults.save()
-    results = Results([arm])
-    scores = [dataclasses.replace(score, arm=name) for score in results.scores()]
-    update_scores(out / "scores.csv", scores)
-    floors = [dataclasses.replace(floor, arm=name) for floor in results.floors()]
-    update_floors(out / FLOORS, floors)
-    search = latest_search(folder)
+    results, search = Results([arm]), latest_search(folder)
     tried = search.rows(name, task.name, model.pretrain_seed) if search else []
     update_searches(out / SEARCH, tried, arm=name, task=task.name, pretrain_seed=model.pretrain_seed)
-    summary: list[Block] = [search_table(tried)] if tried else []
-    summary += score_tables(scores, dev_score(folder), floors)
-    summary += floor_warnings(standings(scores, floors))
+    scores, summary = _add_scores(task, results.scores(), results.floors(), out, name, dev_score(folder))
     if task.withheld:
         summary.append(Paragraph(f"Each seed's predictions.jsonl is in {Evaluation.latest(folder).folder}"))
-    return scores, [*summary, *score_warnings(scores)]
+    return scores, [*([search_table(tried)] if tried else []), *summary]
+
+
+def _add_scores(
+    task: Task, scores: list[Score], floors: list[FloorScore], out: UPath, name: str, dev: float | None = None
+) -> tuple[list[Score], list[Block]]:
+    scores = [dataclasses.replace(score, arm=name) for score in scores]
+    floors = [dataclasses.replace(floor, arm=name) for floor in floors]
+    update_scores(out / "scores.csv", scores)
+    update_floors(out / FLOORS, floors)
+    update_losses(out / VIEWS, lost := losses(task.views.values(), scores, floors))
+    summary = [*score_tables(scores, dev, floors), *loss_blocks(lost)]
+    return scores, [*summary, *floor_warnings(standings(scores, floors)), *score_warnings(scores)]
+
+
+def _check_head(loaded: Loaded, task: Task) -> None:
+    if not loaded.head:
+        remedy = "Leave out --no-fine-tune." if task.fits[0].train else "Add one, or give a fine-tuned model."
+        lack = "" if task.fits[0].train else f", and task '{task.name}' has no train split"
+        raise XlmindicError(f"{loaded.source} is not fine-tuned{lack}. {remedy}")
+    if (head := loaded.head[0]).transformers_class != task.kind.transformers_class:
+        raise XlmindicError(
+            f"{loaded.source} has a head for {head.transformers_class}, and task '{task.name}' is "
+            f"{task.kind.name}. Give another model, or fine-tune it on a train split."
+        )
+    given = [key for key in (*SEARCHABLE, "keep_model") if getattr(task.config, key) and key != "max_length"]
+    if idle := given + ["a list of max_length"] * bool(task.config.grid):
+        raise XlmindicError(
+            f"task '{task.name}': nothing is fine-tuned, so {idle[0]} has no effect. Remove it."
+        )
+
+
+def _score_as_it_is(loaded: Loaded, task: Task, run: RunFolder, name: str) -> tuple[list[Score], list[Block]]:
+    """Its tokenizer is its own: the head never learnt from text that we had normalised."""
+    (model, head), folder = loaded.with_head, run.path / _folder_name(name) / f"{task.name}-as-it-is"
+    progress.say(f"{task.name}: {name} is scored as it is, with no fine-tuning.")
+    seen = trained_on(task)
+    seen |= {code: seen[view.language] for code, view in task.views.items() if view.is_paired}
+    length: Any = task.config.max_length or head.max_length
+    scores = score_head(model, head.labels, length, head.pooling, task, seen, folder)
+    arm, floors = _arm(model, task, run, name), []
+    if task.fits[0].train and arm.config.floors_of(task.name):
+        floors = ngram_floor(task, arm.reading, run.path / "_shared", name, seen)
+    named = [task.named(score) for score in with_unknown(scores, model.tokenizer, task)]
+    floors = [dataclasses.replace(task.named(floor), influence="") for floor in floors]
+    scores, summary = _add_scores(task, named, floors, run.path, name)
+    return scores, [*summary, Paragraph(f"Its predictions are in {folder / 'predictions.jsonl'}")]

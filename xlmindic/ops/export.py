@@ -18,6 +18,7 @@ from xlmindic.hub.tokenizers import pipeline_of
 from xlmindic.models.families import family_of
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.report.page import Block, Paragraph, Table
+from xlmindic.romanised.tokenizer import Restoring
 from xlmindic.stats.contrast import Sample
 from xlmindic.stats.scores import Score
 from xlmindic.store.folder import RunFolder, SeedFolder
@@ -35,12 +36,17 @@ from xlmindic.study.scheme_coverage import card_warnings
 from xlmindic.tasks.evaluate import saved_scores
 from xlmindic.tasks.kept import FineTuned, load_finetuned
 from xlmindic.tasks.store import LATEST, Evaluation
+from xlmindic.tasks.task import VIEW_MARK
 from xlmindic.tasks.unseen import as_reported
 from xlmindic.tokenizer.losses import mark_warnings
 
 # For each language. The steps in tokenizer.json are far slower than our engine.
 _CHECKED_LINES, _CHECKED_CHARACTERS = 300, 400
 _START, _TEACHER = "it started from this", "the teacher"
+_NOT_RESTORING = (
+    "This model was scored behind a romanisation that restores the native script, which transformers cannot "
+    "do. For romanised text, load it with xlmindic.load(MODEL, romanisation=DIR)."
+)
 _SHAPE = "vocab_size embedding_size hidden_size layers heads ffn_size max_length dropout"
 _PRETRAINING = """steps batch_size sequence_length temperature masking mask_rate optimizer learning_rate
 warmup_steps decay_steps weight_decay"""
@@ -71,6 +77,9 @@ def export_model(
         model, tuned, held_out, facts = _of_evaluation(kept, language)
     else:
         model, tuned, held_out, facts = _of_study(name, task, language)
+    if isinstance(model.tokenizer, Restoring):
+        model = dataclasses.replace(model, tokenizer=model.tokenizer.inner)
+        facts = dataclasses.replace(facts, warnings=[*facts.warnings, _NOT_RESTORING])
     head = head_of(tuned) if tuned else None
     warnings = [*facts.warnings, *mark_warnings(model.tokenizer, last_part(model.name), held_out)]
     facts = dataclasses.replace(facts, warnings=[*cautions, *warnings])
@@ -322,7 +331,9 @@ def _study_scores(folder: SeedFolder, model: Pretrained) -> Iterator[ScoreRow]:
         if (evaluation := Evaluation.latest(folder.task(name))).pretrained != model.identity:
             continue
         reported = as_reported(folder.task(name), saved_scores(folder.task(name), model.name))
-        runs = group_by(reported, lambda s: (s.language, s.metric))
+        runs = group_by(
+            (s for s in reported if VIEW_MARK not in s.language), lambda s: (s.language, s.metric)
+        )
         for (code, _), scores in runs.items():
             sources = evaluation.trained_on(code)
             is_zero_shot = sources and code not in sources

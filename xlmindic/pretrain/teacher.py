@@ -20,7 +20,7 @@ from xlmindic.corpus.clean import CleanCorpus, sample_lines
 from xlmindic.models.config import fastest_dtype
 from xlmindic.models.encode import on_devices, read_texts, reading_of
 from xlmindic.models.pretrained import Pretrained
-from xlmindic.tokenizer.losses import unknown_rate
+from xlmindic.tokenizer.losses import MANY_UNKNOWN, unknown_rate
 
 _SENTENCE_END = regex.compile(r"(?<=\p{Sentence_Terminal})\s+")
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]{1,31}")
@@ -28,7 +28,7 @@ _SHORTEST, _LONGEST = 20, 300  # characters in a sentence
 _SAMPLE_CHARACTERS = 20_000_000
 _HELD_OUT = 100
 _PART = 1000  # texts, whose vectors are saved together
-_MOST_UNKNOWN, _FEWEST_NAMES_FOUND, _FEWEST_NAMES = 0.05, 0.25, 50
+_FEWEST_NAMES_FOUND, _FEWEST_NAMES = 0.25, 50
 
 
 def _sentences(lines: Iterable[str], count: int) -> list[str]:
@@ -72,7 +72,7 @@ class Literacy:
 
     @property
     def fault(self) -> str | None:
-        if self.unknown >= _MOST_UNKNOWN:
+        if self.unknown >= MANY_UNKNOWN:
             return f"{self.unknown:.0%} of its tokens are unknown"
         if self.names_found is not None and self.names_found < _FEWEST_NAMES_FOUND:
             return f"it finds the English for only {self.names_found:.0%} of the names of countries"

@@ -84,9 +84,14 @@ def score_warnings(scores: Sequence[Score]) -> list[Paragraph]:
 def score_tables(
     scores: Sequence[Score], dev: float | None = None, floors: Sequence[FloorScore] = ()
 ) -> list[Table]:
-    """One arm's scores on one task, summed up over its runs. There are none if the answers are withheld."""
+    """One arm's scores on one task, summed up over its runs. There are none if the answers are withheld.
+
+    A view's scores are left to the table of losses.
+    """
     if not scores:
         return []
+    scores = [score for score in scores if score.task == scores[0].task]
+    floors = [score for score in floors if score.task == scores[0].task]
     rows, beneath = [], group_by(floors, lambda score: (score.floor, score.language, score.metric))
     names = list(dict.fromkeys(score.floor for score in floors))
     any_seen = any(score.unseen_examples not in (None, score.examples) for score in scores)

@@ -161,7 +161,8 @@ def arms_table(arms: Mapping[str, tuple[Arm, Mapping[str, Any]]]) -> Table:
 
 def _reads(arm: Arm) -> str:
     if not arm.signal:
-        return " + ".join(arm.scheme) or "as written"
+        remedies = f"; romanised text by {' and '.join(arm.remedies)}" if arm.remedies else ""
+        return (" + ".join(arm.scheme) or "as written") + remedies
     second = f"{arm.signal.probability:.0%} {' + '.join(arm.signal.scheme)} in pretraining"
     return f"as written; {second}" + ", with pairs" * bool(arm.signal.contrastive_weight)
 

@@ -24,7 +24,7 @@ from xlmindic.text.pipeline import Pipeline
 from xlmindic.text.schemes import at_recorded_versions
 
 OUTPUTS = ("scores.csv", "comparison.csv", "geometry.csv", "report.html")
-FLOORS, SEARCH = "floors.csv", "search.csv"
+FLOORS, SEARCH, VIEWS = "floors.csv", "search.csv", "views.csv"
 _PACKAGES = "xlmindic jax jaxlib flax optax orbax-checkpoint numpy scipy scikit-learn sentencepiece"
 _REWRITTEN = "Run the study again, which rewrites it."
 
@@ -141,7 +141,7 @@ class RunFolder:
                 self.record.read()
         elif self.path.is_file():
             raise XlmindicError(f"{self.path} is a file. Give --out a folder.")
-        elif taken := [name for name in (*OUTPUTS, FLOORS, SEARCH) if (self.path / name).exists()]:
+        elif taken := [name for name in (*OUTPUTS, FLOORS, SEARCH, VIEWS) if (self.path / name).exists()]:
             raise XlmindicError(f"{self.path} holds a {taken[0]} that no study wrote. Choose another --out.")
 
     @functools.cached_property

@@ -25,11 +25,13 @@ from xlmindic.data import hub
 from xlmindic.data.parallel import Parallel, read_parallel
 from xlmindic.models.families import stored_config
 from xlmindic.models.pretrained import Pretrained
+from xlmindic.romanised.model import RomanisationModel
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.models import load_tokenizer
 from xlmindic.tasks.files import Files
 from xlmindic.tasks.load import find_task_files, load_task, with_preset
 from xlmindic.tasks.task import METHOD_VERSION, Task
+from xlmindic.tasks.views import find_view_files, with_views
 from xlmindic.text.pipeline import Pipeline
 
 T = TypeVar("T")
@@ -96,7 +98,15 @@ class InputCopies:
         files = self._get(_TASK, key, _any_here(config.path or data or config.dataset), find)
         method = self.run.defaults.get("version of evaluate", METHOD_VERSION)
         task = load_task(name, config, languages, data, files)
+        task = with_views(task, self._view_files, self.romanisation)
         return dataclasses.replace(task, defaults=self.run.defaults, method=method)
+
+    def _view_files(self, source: str) -> Files:
+        return self._get(_TASK, ["view", source], _any_here(source), lambda: find_view_files(source))
+
+    def romanisation(self, folder: str) -> RomanisationModel:
+        read = functools.partial(RomanisationModel.load, folder)
+        return self._get(_ROMANISATION, folder, _any_here(folder), read, self._with_models)
 
     def parallel(self, config: GeometryConfig, languages: list[str], data: str | None) -> Parallel:
         key = (config.data, config.languages or languages, config.rows, data)
@@ -209,3 +219,9 @@ _PARALLEL: _Format[Parallel] = _Format(
 )
 _TASK = _Format("task", _describe_task, _load_task, _save_task)
 _MODEL = _Format("model", _describe_model, _load_model, _save_model)
+_ROMANISATION: _Format[RomanisationModel] = _Format(
+    "romanisation",
+    lambda model: {"identity": model.identity},
+    lambda _, record, folder: RomanisationModel.load(record.file(folder)),
+    RomanisationModel.save,
+)

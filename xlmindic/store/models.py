@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import safetensors.numpy
@@ -28,6 +28,7 @@ from xlmindic.models.encode import on_devices
 from xlmindic.models.families import model_skeleton, stored_config
 from xlmindic.models.foreign import ForeignModel
 from xlmindic.models.pretrained import Pretrained, Weights
+from xlmindic.romanised.tokenizer import Restoring, as_saved
 from xlmindic.store.folder import RunFolder, SeedFolder
 from xlmindic.tasks.finetune import predict
 from xlmindic.tasks.formats import table_of
@@ -39,12 +40,16 @@ from xlmindic.text.pipeline import Pipeline
 from xlmindic.tokenizer.base import Tokenizer
 from xlmindic.tokenizer.sentencepiece import SentencePieceTokenizer
 
+if TYPE_CHECKING:
+    from xlmindic.romanised.restore import Restorer
+
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def load_tokenizer(folder: UPath) -> Tokenizer:
     """An arm that starts from a Hub encoder keeps that encoder's."""
-    return (HubTokenizer if (folder / "tokenizer.json").exists() else SentencePieceTokenizer).load(folder)
+    kind = HubTokenizer if (folder / "tokenizer.json").exists() else SentencePieceTokenizer
+    return as_saved(kind.load(folder), folder)
 
 
 def save_model(
@@ -90,7 +95,7 @@ def _own_tokenizer(folder: SeedFolder) -> Tokenizer:
                 progress.warn(f"{damage.path} is damaged, so the run's own copy of it is used.")
                 with contextlib.suppress(OSError):  # the folder may be read-only
                     shared.save(folder.model / "tokenizer")
-                return shared
+                return as_saved(shared, folder.model / "tokenizer")
         raise Damaged(damage.path, folder.finished.remedy) from None
 
 
@@ -118,8 +123,12 @@ class Loaded:
     folder: SeedFolder | None = None  # of a run's model
 
     @functools.cached_property
-    def _with_head(self) -> tuple[Pretrained, Head]:
-        if not (found := self.read_head()):
+    def head(self) -> tuple[Head, Weights] | None:
+        return self.read_head()
+
+    @functools.cached_property
+    def with_head(self) -> tuple[Pretrained, Head]:
+        if not (found := self.head):
             raise XlmindicError(
                 f"{self.source} is not fine-tuned, so it has no labels. Evaluate it with keep_model, "
                 "and load that task's folder."
@@ -128,11 +137,18 @@ class Loaded:
         model = dataclasses.replace(self.encoder, read_weights=lambda: self.encoder.weights | weights)
         return on_devices(model), head
 
+    def restoring(self, restorer: "Restorer") -> "Loaded":
+        """It is then no run's model, so that its results are not taken for that arm's."""
+        tokenizer, name = Restoring(self.encoder.tokenizer, restorer), f"{self.encoder.name}+restored"
+        identity = fingerprint([self.encoder.identity, tokenizer.identity])
+        encoder = dataclasses.replace(self.encoder, name=name, tokenizer=tokenizer, identity=identity)
+        return Loaded(f"{self.source}+restored", encoder, self.read_head)
+
     def inputs(self, given: Any) -> list[Any]:
         """Those of `predict`, from a list or from a table with the columns of its kind of task."""
         if not is_table(given):
             return items(given, "the inputs")
-        head, table = self._with_head[1], table_of(records(given, "the table"), "the table", TaskConfig())
+        head, table = self.with_head[1], table_of(records(given, "the table"), "the table", TaskConfig())
         alike = [kind for kind in all_kinds() if kind.transformers_class == head.transformers_class]
         named = [kind for kind in alike if table.has(*kind.columns[:-1])]
         kind = kind_named(head.kind) if head.kind else [*named, kind_of_class(head.transformers_class)][0]
@@ -140,7 +156,7 @@ class Loaded:
         return kind.inputs(table)
 
     def predict(self, inputs: list[Any]) -> list[Any]:
-        model, head = self._with_head
+        model, head = self.with_head
         kind = kind_named(head.kind) if head.kind else kind_of_class(head.transformers_class, *inputs[:1])
         return predict(model, kind, head.labels, head.max_length, inputs, head.pooling)
 

@@ -20,6 +20,8 @@ from xlmindic.corpus.clean import Origin
 from xlmindic.corpus.inputs import CorpusInputs, byte_limit
 from xlmindic.corpus.slices import text_bytes
 from xlmindic.data.parallel import Parallel
+from xlmindic.romanised.model import RomanisationModel
+from xlmindic.romanised.tokenizer import Restoring, RestoringPipeline
 from xlmindic.store.folder import RunFolder, SeedFolder
 from xlmindic.tasks.task import Task
 from xlmindic.text.pipeline import Pipeline
@@ -28,6 +30,7 @@ from xlmindic.tokenizer.base import Tokenizer
 if TYPE_CHECKING:
     from xlmindic.models.config import EncoderConfig
     from xlmindic.models.pretrained import Pretrained
+    from xlmindic.romanised.restore import Restorer
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,8 @@ class ArmPlan:
             changes.insert(0, "model.start_from is another model, or is read in another way")
         if differs & {"teacher", "translations"}:
             changes.append("distil.teacher is another model, or distil.parallel has other sentences")
+        if "romanisations" in differs:
+            changes.append("romanised.romanisation is another model")
         if differs & {"scheme", "signal"}:
             changes.append("the scheme, or its table, is another")
         for code, source in inputs["corpus"].items() if "corpus" in differs else ():
@@ -128,6 +133,7 @@ class ArmInputs(ArmPlan):
     unread: list[str] = field(default_factory=list)  # why inputs of later stages could not be read
     teacher: Pretrained | None = None
     translations: Parallel | None = None  # of distil.parallel
+    romanisations: dict[str, RomanisationModel] = field(default_factory=dict)  # of its remedies, by language
 
     @property
     def has_text(self) -> bool:
@@ -194,10 +200,26 @@ class ArmInputs(ArmPlan):
 
         return load_model(self.folder(seed))
 
+    @functools.cached_property
+    def restorer(self) -> Restorer | None:
+        if (romanised := self.config.romanised) and "restore" in romanised.remedy:
+            from xlmindic.romanised.restore import Restorer
+
+            return Restorer(list(self.romanisations.values()), romanised.keep_english)
+        given = self.start and self.start.tokenizer
+        return given.restorer if isinstance(given, Restoring) else None
+
     @property
-    def reading(self) -> Pipeline:
+    def model_tokenizer(self) -> Tokenizer:
+        """As its finished models have it. Training reads native text, so it restores nothing."""
+        tokenizer = self.given_tokenizer or self.tokenizer
+        return Restoring(tokenizer, self.restorer) if self.restorer else tokenizer
+
+    @property
+    def reading(self) -> Pipeline | RestoringPipeline:
         """What happens to a task's text before the model's vocabulary is looked up."""
-        return (self.start and self.start.tokenizer.pipeline) or self.pipeline
+        pipeline = (self.start and self.start.tokenizer.pipeline) or self.pipeline
+        return RestoringPipeline(pipeline, self.restorer) if self.restorer else pipeline
 
     def encoder(self, vocab_size: int) -> EncoderConfig:
         from xlmindic.study.shape import shape_of
@@ -217,6 +239,8 @@ class ArmInputs(ArmPlan):
         inputs = {"corpus": self.sources, "scheme": self.pipeline.record(), "start": start, "signal": signal}
         if self.teacher:
             inputs |= {"teacher": self.teacher.identity, "translations": fingerprint(self.translations)}
+        if {"restore", "distil"} & {*self.config.remedies}:
+            inputs["romanisations"] = {code: model.identity for code, model in self.romanisations.items()}
         return inputs
 
     @property
@@ -230,7 +254,10 @@ def _training(arm: dict[str, Any]) -> dict[str, Any]:
     def without(table: dict[str, Any] | None, *keys: str) -> dict[str, Any]:
         return {key: value for key, value in (table or {}).items() if key not in keys}
 
-    is_new = not arm["model"]["start_from"]
+    is_new, romanised = not arm["model"]["start_from"], arm.get("romanised") or {"remedy": ()}
+    # The remedy fine_tune changes the tasks, and not the model.
+    of_remedies = {"restore": "keep_english", "distil": "draws"}
+    remedies = {name: key for name, key in of_remedies.items() if name in romanised["remedy"]}
     return {
         "languages": sorted(arm["languages"]),
         "tokenizer": arm["tokenizer"] if is_new or arm.get("vocabulary") else {},
@@ -239,6 +266,7 @@ def _training(arm: dict[str, Any]) -> dict[str, Any]:
         "signal": without(arm["signal"], "scheme"),
         "vocabulary": without(arm.get("vocabulary")),
         "distil": without(arm.get("distil"), "teacher", "parallel"),
+        "romanised": {"remedy": [*remedies] or None, **{key: romanised[key] for key in remedies.values()}},
     }
 
 

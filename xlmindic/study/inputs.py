@@ -19,6 +19,7 @@ from xlmindic.hub.tokenizers import pipeline_of
 from xlmindic.models.config import EncoderConfig
 from xlmindic.models.families import family_of, training_defaults
 from xlmindic.models.pretrained import Pretrained
+from xlmindic.romanised.model import RomanisationModel
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.input_copies import InputCopies
 from xlmindic.store.models import normalised, resolve_model
@@ -32,6 +33,7 @@ from xlmindic.tasks.recipes import with_recipe
 from xlmindic.tasks.room import Reader
 from xlmindic.tasks.same_text import SameText
 from xlmindic.tasks.task import Task
+from xlmindic.tasks.views import by_language, with_drawn_copies
 from xlmindic.text.schemes import at_recorded_versions
 from xlmindic.vocabulary.pieces import PieceTable
 from xlmindic.vocabulary.transmi import adapt
@@ -126,7 +128,19 @@ class _Finder:
                 parallel = copies.parallel(arm.geometry, languages, arm.data)
                 check_geometry(shape, parallel, arm.geometry, shape.sentence)
         taught = _find_teacher(arm, copies) if text else (None, None)
-        return ArmInputs(name, arm, run, pipeline, view, start, text, tasks, parallel, unread, *taught)
+        found = (start, text, tasks, parallel, unread, *taught, self._romanisations(arm))
+        inputs = ArmInputs(name, arm, run, pipeline, view, *found)
+        _ = inputs.restorer  # it refuses to keep English that it does not know
+        return inputs
+
+    def _romanisations(self, arm: Arm) -> dict[str, RomanisationModel]:
+        with _reading("romanised.romanisation: ", None):
+            models = by_language(
+                arm.romanised.romanisation if arm.romanised else (), self.copies.romanisation
+            )
+            if "distil" in arm.remedies and models.keys().isdisjoint(arm.languages):
+                raise XlmindicError(f"{', '.join(models)} is not in 'languages', so nothing would be drawn.")
+        return models
 
     def _once(self, function: Any, *arguments: Any) -> Any:
         key = repr((function.__name__, arguments))
@@ -138,6 +152,8 @@ class _Finder:
         config = arm.tasks[name]
         task = self._once(self.copies.task, name, config, sorted(arm.languages), arm.data)
         recorded_preset(task.config.preset, task.defaults)
+        if arm.romanised and "fine_tune" in arm.remedies:
+            task = with_drawn_copies(task, self._romanisations(arm), arm.romanised.draws)
         if config.same_text:  # an arm with another max_length is meant to read more, or less
             tasks = ((other, each.tasks.get(name)) for other, each in self.all_arms.items())
             alike = [
@@ -157,7 +173,7 @@ class _Finder:
             arm = self.arm(name, config, Reads(0) if is_given else Reads.corpus)
         if not is_given:
             make_tokenizer(arm)
-        tokenizer = arm.given_tokenizer or arm.tokenizer
+        tokenizer = arm.model_tokenizer
         return Reader(tokenizer, arm.encoder(tokenizer.vocab_size).max_length)
 
 

@@ -3,7 +3,7 @@
 import enum
 
 from xlmindic.core.errors import XlmindicError, suggest
-from xlmindic.store.folder import FLOORS, OUTPUTS, SEARCH
+from xlmindic.store.folder import FLOORS, OUTPUTS, SEARCH, VIEWS
 
 
 class Reads(enum.Flag):
@@ -57,7 +57,7 @@ _READS = {
 }
 _OUTPUTS = {
     Milestone.floors: (FLOORS,),
-    Milestone.evaluate: (FLOORS, SEARCH, "scores.csv"),
-    Milestone.geometry: (FLOORS, SEARCH, "scores.csv", "geometry.csv"),
-    Milestone.report: (*OUTPUTS, "means.csv", FLOORS, SEARCH),
+    Milestone.evaluate: (FLOORS, SEARCH, VIEWS, "scores.csv"),
+    Milestone.geometry: (FLOORS, SEARCH, VIEWS, "scores.csv", "geometry.csv"),
+    Milestone.report: (*OUTPUTS, "means.csv", FLOORS, SEARCH, VIEWS),
 }

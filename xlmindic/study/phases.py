@@ -92,6 +92,7 @@ class Phases:
             width, own = sentence.size(self.encoder.hidden_size), self._own_vectors if arm.start else None
             # Hosts may round differently, and must learn alike.
             lessons = in_students_space(lessons, width, own, multihost_utils.broadcast_one_to_all)
+        lessons += teaching.romanised_lessons(arm, lessons)
         packed = PackedLessons(lessons, arm.tokenizer, sentence.prompt, distil.sequence_length)
         cut = f" {packed.cut:,} are cut to distil.sequence_length." if packed.cut else ""
         count = sum(len(each.texts) for each in lessons if not each.is_held_out)

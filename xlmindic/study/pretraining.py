@@ -276,4 +276,4 @@ def _pretrain(
         "teacher_warnings": teacher_warnings(arm),
     }
     on_leader(confirm_locks)
-    on_leader(lambda: save_model(folder, encoder, weights, tokenizer, **facts))
+    on_leader(lambda: save_model(folder, encoder, weights, arm.model_tokenizer, **facts))

@@ -25,11 +25,13 @@ from xlmindic.report.page import Block, Paragraph, Section, remove_figure, write
 from xlmindic.report.search import search_table
 from xlmindic.report.tables import score_tables, score_warnings
 from xlmindic.report.text import corpus_table, exposure_table, fertility_blocks, fertility_table
+from xlmindic.report.views import loss_blocks
 from xlmindic.stats import comparison as tests
+from xlmindic.stats import views
 from xlmindic.stats.floors import FloorScore, Standing, standings, write_floors
 from xlmindic.stats.means import GroupMean, write_means
 from xlmindic.stats.scores import Score, write_scores
-from xlmindic.store.folder import FLOORS, SEARCH, package_versions
+from xlmindic.store.folder import FLOORS, SEARCH, VIEWS, package_versions
 from xlmindic.study import scheme_coverage
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.milestone import Milestone
@@ -47,7 +49,7 @@ from xlmindic.tokenizer.fertility import TokenizerQuality
 NO_TASKS = "This study has no test scores, so it cannot say which arm is better. Add a [tasks.NAME] table."
 _NO_FLOORS = 'No task has an n-gram floor. Add a [tasks.NAME] table, or "ngrams" to floors.'
 _FERTILITY_LINES = 2000
-_EDITION = 4  # raise it when the outputs are corrected, so that finished runs write theirs again
+_EDITION = 5  # raise it when the outputs are corrected, so that finished runs write theirs again
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ class _Part:
     floors: list[FloorScore]
     findings: comparison_report.Findings | None
     checks: list[scheme_coverage.SchemeCheck]
+
+    @functools.cached_property
+    def losses(self) -> list[views.Loss]:
+        return Results(self.arms).losses(self.scores, self.floors, self.baseline)
 
     @property
     def means(self) -> list[GroupMean]:
@@ -89,7 +95,8 @@ class _Part:
 
     @property
     def summary(self) -> Sequence[Block]:
-        return self.findings.summary(self.shortfalls) if self.findings else self.answer
+        verdict = self.findings.summary(self.shortfalls) if self.findings else self.answer
+        return [*loss_blocks(self.losses), *verdict]
 
     @functools.cached_property
     def warnings(self) -> list[Paragraph]:
@@ -140,18 +147,18 @@ def summarise(arms: list[ArmInputs], until: Milestone) -> Sequence[Block]:
             *([fertility_table(qualities)] if qualities else []),
             *_exposure_tables(arms),
         ]
-    tables: list[Block] = [training_report.final_losses(_histories(arms))] * any(
+    histories, results = _histories(arms), Results(arms)
+    tables: list[Block] = [training_report.final_losses(histories)] * any(
         arm.config.mlm_steps for arm in arms
     )
-    tables += training_report.distillation_tables(_histories(arms))
-    results = Results(arms)
+    tables += training_report.distillation_tables(histories)
     for arm in arms:
         floors = results.floors([arm])
         for task in arm.tasks:
             dev = dev_score(arm.folders[0].task(task.name)) if len(arm.seeds) == 1 else None
             scores = results.scores([arm], task)
-            tables += score_tables(scores, dev, [score for score in floors if score.task == task.name])
-            tables += score_warnings(scores)
+            tables += score_tables(scores, dev, floors)
+            tables += [*loss_blocks(results.losses(scores, floors)), *score_warnings(scores)]
     return tables
 
 
@@ -159,9 +166,11 @@ def write_results(arms: list[ArmInputs], until: Milestone) -> None:
     """For a study that stops before its report."""
     run, results = arms[0].run, Results(arms)
     run.reported.undo()
-    write_floors(run.path / FLOORS, results.floors(only="ngrams" if until == Milestone.floors else None))
+    floors = results.floors(only="ngrams" if until == Milestone.floors else None)
+    write_floors(run.path / FLOORS, floors)
     if "scores.csv" in until.outputs:
-        write_scores(run.path / "scores.csv", results.scores())
+        write_scores(run.path / "scores.csv", scores := results.scores())
+        views.write_losses(run.path / VIEWS, results.losses(scores, floors))
         write_searches(run.path / SEARCH, _search_rows(arms))
     if "geometry.csv" in until.outputs:
         write_geometry(run.path / "geometry.csv", _geometries(arms))
@@ -251,9 +260,11 @@ def _write_part(study: Study, part: _Part) -> list[UPath]:
     folder, findings, geometries = part.folder, part.findings, part.geometries
     write_scores(folder / "scores.csv", part.scores)
     write_floors(folder / FLOORS, part.floors)
+    views.write_losses(folder / VIEWS, part.losses)
     remove_figure(folder, floor_report.FIGURE)  # this page may have none
     write_geometry(folder / "geometry.csv", geometries)
     sections = [Section("The answer", [*part.warnings, *part.answer, *_note(study)])]
+    sections += [Section("Romanised text", loss_blocks(part.losses))] if part.losses else []
     sections += comparison_report.means_sections(part.means)
     sections += floor_report.floor_sections(part.standings)
     write_searches(folder / SEARCH, tried := _search_rows(part.arms))
@@ -284,6 +295,7 @@ def _write_sweep(study: Study, parts: list[_Part], arms: list[ArmInputs]) -> lis
     write_scores(run.path / "scores.csv", [score for part in parts for score in part.scores])
     write_floors(run.path / FLOORS, [score for part in parts for score in part.floors])
     write_searches(run.path / SEARCH, _search_rows(arms))
+    views.write_losses(run.path / VIEWS, [loss for part in parts for loss in part.losses])
     rows = [row for p in parts if p.findings for row in tests.records(p.findings.comparison, p.corpus_sizes)]
     write_csv(run.path / "comparison.csv", tests.COLUMNS, rows)
     write_means(run.path / "means.csv", [mean for part in parts for mean in part.means])

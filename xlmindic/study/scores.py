@@ -8,6 +8,7 @@ from xlmindic.core.checksums import fingerprint
 from xlmindic.core.done import FILES
 from xlmindic.stats.floors import FloorScore
 from xlmindic.stats.scores import Score
+from xlmindic.stats.views import Loss, losses
 from xlmindic.study.arm import ArmInputs
 from xlmindic.study.floors import Floor
 from xlmindic.study.stage import all_stages
@@ -26,7 +27,7 @@ class Results:
     def scores(self, arms: Sequence[ArmInputs] = (), only: Task | None = None) -> list[Score]:
         """Of all the arms, or of these."""
         return [
-            score
+            task.named(score)
             for arm in arms or self.arms
             for seed in arm.seeds
             for task in ([only] if only else arm.tasks)
@@ -35,7 +36,7 @@ class Results:
 
     def floors(self, arms: Sequence[ArmInputs] = (), only: str | None = None) -> list[FloorScore]:
         return [
-            dataclasses.replace(score, influence="")  # no floor is tested
+            dataclasses.replace(task.named(score), influence="")  # no floor is tested
             for arm in arms or self.arms
             for task in arm.tasks
             for name in arm.config.floors_of(task.name)
@@ -43,13 +44,19 @@ class Results:
             for score in floor.reported(arm, task, self._seen_in(task))
         ]
 
+    def losses(
+        self, scores: Sequence[Score], floors: Sequence[FloorScore], baseline: str | None = None
+    ) -> list[Loss]:
+        views = (view for arm in self.arms for task in arm.tasks for view in task.views.values())
+        return losses(views, scores, floors, baseline)
+
     def _task_scores(self, arm: ArmInputs, task: Task, seed: int) -> list[Score]:
         """With the facts that stand beside them: unknown tokens, and test text in the corpus."""
         scores = reported_scores(arm.task_folder(seed, task.name), arm.name, task, self._seen_in(task))
         counts = _in_corpus(arm, task).get("examples", {})
         return [
-            dataclasses.replace(score, corpus_overlap=counts.get(score.language))
-            for score in with_unknown(scores, arm.given_tokenizer or arm.tokenizer, task)
+            dataclasses.replace(score, corpus_overlap=counts.get(_original(task, score.language)))
+            for score in with_unknown(scores, arm.model_tokenizer, task)
         ]
 
     def _seen_in(self, task: Task) -> Seen:
@@ -75,7 +82,13 @@ class Results:
 
 
 def _test_sets(task: Task) -> dict[str, str]:
-    return {code: f"{task.name} {code} {test}" for code, test in task.tested_on.items()}
+    originals = {code: _original(task, code) for code in task.tested_on}
+    return {code: f"{task.name} {own} {task.tested_on[own]}" for code, own in originals.items()}
+
+
+def _original(task: Task, code: str) -> str:
+    """An example that was seen in one form is left out of every form."""
+    return view.language if (view := task.views.get(code)) and view.is_paired else code
 
 
 def _in_corpus(arm: ArmInputs, task: Task) -> dict:

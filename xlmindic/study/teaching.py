@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from upath import UPath
@@ -16,6 +16,7 @@ from xlmindic.core.languages import find_language
 from xlmindic.study.arm import ArmInputs, ArmPlan
 from xlmindic.study.stage import Key
 from xlmindic.study.text import cleaned_text
+from xlmindic.tokenizer.losses import MANY_UNKNOWN, unknown_rate
 
 if TYPE_CHECKING:
     from xlmindic.pretrain.lessons import Lesson
@@ -136,6 +137,27 @@ def lessons(arm: ArmInputs) -> list[Lesson]:
             found += _split(Lesson(code, TRANSLATIONS, sentences, vectors), code not in scored)
     if all(each.is_held_out for each in found):
         raise XlmindicError(f"{arm.name}: the teacher has nothing to teach. Add to distil.languages.")
+    return found
+
+
+def romanised_lessons(arm: ArmInputs, lessons: Sequence[Lesson]) -> list[Lesson]:
+    """For the remedy distil: the student reads drawn spellings, and gives the original's vector."""
+    from xlmindic.romanised.draw import Speller
+
+    if not (arm.config.romanised and "distil" in arm.config.remedies):
+        return []
+    spellers = {code: Speller(code, model) for code, model in arm.romanisations.items()}
+    found = [
+        dataclasses.replace(each, texts=[spellers[each.language].romanise(text, n) for text in each.texts])
+        for each in lessons
+        if each.language in spellers and not each.is_held_out
+        for n in range(arm.config.romanised.draws)
+    ]
+    if (rate := unknown_rate(arm.tokenizer, [text for each in found for text in each.texts])) >= MANY_UNKNOWN:
+        raise XlmindicError(
+            f"{arm.name}: its tokenizer does not know {rate:.0%} of the romanised text. Start from a "
+            'published encoder, or give it a scheme that writes Latin letters, such as scheme = "natural".'
+        )
     return found
 
 

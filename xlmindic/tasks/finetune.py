@@ -25,7 +25,7 @@ from xlmindic.models.step import Metrics, TrainState, start_state, train_step
 from xlmindic.tasks.batches import DeviceGrid, TrainingBatches, Vocabulary, scoring_shape, stacked, threads
 from xlmindic.tasks.kinds import TaskKind, TrainedKind
 from xlmindic.tasks.presets import Recipe
-from xlmindic.tasks.task import Fit, Labels, Task
+from xlmindic.tasks.task import Example, Fit, Labels, Task
 from xlmindic.tokenizer.base import Tokenizer
 
 _MOST_CHECKS = 10
@@ -339,13 +339,27 @@ def predict(
             examples.append(kind.unlabelled(given))
         except XlmindicError as error:
             raise XlmindicError(f"input {index}, {repr(given)[:60]}: {error}") from None
+    predicted, are_cut = predict_examples(model, kind, labels, max_length, examples, pooling)
+    if any(are_cut):
+        length = min(max_length, model.config.max_length)
+        warn(f"{sum(are_cut):,} of {len(are_cut):,} input(s) are cut to {length} tokens.")
+    return list(map(kind.shown, predicted))
+
+
+def predict_examples(
+    model: Pretrained,
+    kind: type[TrainedKind],
+    labels: Sequence[str],
+    max_length: int,
+    examples: Sequence[Example],
+    pooling: str,
+) -> tuple[Labels, list[bool]]:
+    """And whether each was cut."""
     if not examples:
-        return []
+        return [], []
     network = Network(model.config, Compute(), kind, len(labels) * kind.has_labels, pooling=pooling)
     coder = network.coder(model.tokenizer, min(max_length, model.config.max_length), labels)
     encoded = coder.encode(examples)
-    if cut := sum(example.truncated for example in encoded):
-        warn(f"{cut:,} of {len(encoded):,} input(s) are cut to {coder.max_length} tokens.")
     vocabulary = Vocabulary(encoded, model.config)
     network = replace(network, config=vocabulary.config)
     weights, shapes = vocabulary.shrink(model.weights), network.shapes()
@@ -353,8 +367,9 @@ def predict(
         raise XlmindicError(
             f"{model.name} has no {kind.name} head for these labels. Load a fine-tuned model."
         )
-    grid, encoded = DeviceGrid(1, jax.local_device_count()), list(map(vocabulary.renumber, encoded))
+    grid, renumbered = DeviceGrid(1, jax.local_device_count()), list(map(vocabulary.renumber, encoded))
     one_seed = grid.put({name: weights[name] for name in shapes})
-    packed = pack(encoded, scoring_shape(encoded, grid.devices_per_seed))
+    packed = pack(renumbered, scoring_shape(renumbered, grid.devices_per_seed))
     [outputs] = network.outputs(grid, one_seed, packed, np.ones((1, len(labels)), bool))
-    return [kind.shown(coder.decode(*pair)) for pair in zip(examples, outputs, strict=True)]
+    predicted = [coder.decode(*pair) for pair in zip(examples, outputs, strict=True)]
+    return predicted, [example.truncated for example in encoded]

@@ -17,10 +17,9 @@ from xlmindic.core.progress import track
 from xlmindic.stats.examples import Counts
 from xlmindic.stats.floors import FloorScore
 from xlmindic.tasks.kinds import TrainedKind
-from xlmindic.tasks.ngrams import Matrix, Ngrams
+from xlmindic.tasks.ngrams import Matrix, Ngrams, Reading
 from xlmindic.tasks.task import Example, Fit, Labels, Task, protocol_name
 from xlmindic.tasks.unseen import ScoredSet, Seen
-from xlmindic.text.pipeline import Pipeline
 
 _METHOD_VERSION = 2  # raised whenever the same task would give another floor
 _COSTS, _CLASS_WEIGHTS = (0.1, 1, 10), (None, "balanced")
@@ -33,14 +32,14 @@ _BETWEEN_LABELS = "\x1f"  # of one example, in a record
 Fitted = dict[str, dict[str, Any]]
 
 
-def ngram_record(task: Task, pipeline: Pipeline, folder: AnyPath) -> Record:
+def ngram_record(task: Task, pipeline: Reading, folder: AnyPath) -> Record:
     """Named by all that the floor depends on, so that arms which read the same text share it."""
     inputs = [task.kind.name, task.data, task.fits, pipeline.record(), _METHOD_VERSION]
     return Record(as_path(folder) / f"ngrams-{fingerprint(inputs)}.json", "ngram-floor")
 
 
 def ngram_floor(
-    task: Task, pipeline: Pipeline, folder: AnyPath, arm: str, seen: Seen | None = None
+    task: Task, pipeline: Reading, folder: AnyPath, arm: str, seen: Seen | None = None
 ) -> list[FloorScore]:
     """Of the task's text as `pipeline` gives it. It is made once, and kept in `folder`.
 
@@ -77,7 +76,7 @@ def _rescored(scores: Sequence[FloorScore], fitted: dict[str, Any], examples: Sc
     return [examples.rescored(score, counts[score.metric]) for score in scores]
 
 
-def _unsupervised(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
+def _unsupervised(task: Task, fit: Fit, pipeline: Reading) -> Fitted:
     examples = task.splits[fit.name]["test"]
     right, chance = task.kind.score_ngrams(Ngrams(pipeline, _texts(task, examples)), examples)
     fields = {"value": Counts.of(right).value(), "chance": chance}
@@ -85,7 +84,7 @@ def _unsupervised(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
     return {fit.name: {"scores": {"accuracy": fields}, "accuracy": right}}
 
 
-def _trained(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
+def _trained(task: Task, fit: Fit, pipeline: Reading) -> Fitted:
     kind, train = task.kind, task.examples("train", fit.train)
     assert issubclass(kind, TrainedKind)
     sample = sample_examples(task, train, _SEARCH_CHARACTERS, bool(kind.has_labels))
@@ -113,7 +112,7 @@ def _trained(task: Task, fit: Fit, pipeline: Pipeline) -> Fitted:
 class _Training:
     """Examples as the floor learns from them."""
 
-    def __init__(self, task: Task, examples: Sequence[Example], pipeline: Pipeline):
+    def __init__(self, task: Task, examples: Sequence[Example], pipeline: Reading):
         assert issubclass(task.kind, TrainedKind)
         self.ngrams = Ngrams(pipeline, _texts(task, examples))
         self.rows = task.kind.floor_rows(self.ngrams, examples)

@@ -14,6 +14,7 @@ from xlmindic.models.sentence import SENTENCE
 from xlmindic.stats.scores import Score
 from xlmindic.tasks.presets import Recipe
 from xlmindic.tasks.store import MODEL, Evaluation
+from xlmindic.tasks.task import VIEW_MARK
 from xlmindic.tokenizer.base import Tokenizer
 
 
@@ -81,6 +82,7 @@ def load_finetuned(folder: AnyPath, language: str | None = None, seed: int | Non
             Score("", "", code, metric, None, best, **fields)
             for code, own in result["test"].items()
             for metric, fields in own.items()
+            if VIEW_MARK not in code
         ],
         folder=as_path(folder),
         pretrained=saved.pretrained,

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from xlmindic.core.errors import XlmindicError
+from xlmindic.core.words import some_of
 from xlmindic.tasks.columns import class_name
 from xlmindic.tasks.task import Example, Fit, Task
 
@@ -76,6 +77,17 @@ def _check_names(task: Task, fit: Fit, code: str) -> None:
                     f"trained, and lacks '{other}', which is. If they name the classes differently, name "
                     "them alike. If it is a new class, add training examples of it, or remove its rows."
                 )
+
+
+def check_names(source: str, given: Collection[str], known: Collection[str]) -> None:
+    """Of a test set that comes apart from what the model learnt. Entity tags may be absent on both sides."""
+    new, unused = (sorted({*one} - {*other} - {""}) for one, other in ((given, known), (known, given)))
+    is_apart = {*given}.isdisjoint({*known} - {"O"})
+    if new and (is_apart or (unused and "O" not in known)):
+        raise XlmindicError(
+            f"{source} has labels that the model lacks ({some_of(new)}), and lacks some that it has "
+            f"({some_of(unused or sorted(known))}). Labels are matched by name, so name them alike."
+        )
 
 
 def _other_name(label: str, trained: set[str], given: set[str]) -> str | None:

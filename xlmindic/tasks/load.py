@@ -99,8 +99,12 @@ def load_task(
     languages: Sequence[str] | None,
     data: str | None,
     files: Files | None = None,
+    needs_train: bool = True,
 ) -> Task:
-    """`files` are those that `find_task_files` gave, or copies of them."""
+    """`files` are those that `find_task_files` gave, or copies of them.
+
+    A model that is already fine-tuned needs no train split.
+    """
     files = dict(files or find_task_files(name, config, languages, data))
     config, notes = with_preset(name, config, data), []
     if config.preset == "inltkh" and not config.languages and len(files) > 1 and "te" in files:
@@ -110,11 +114,13 @@ def load_task(
         )
     read, splits = _read_files(name, config, files, _wanted(config, languages))
     notes += [f"{title}: {note}." for title, file in read.items() for note in file.notes]
+    if not (needs_train := needs_train or any("train" in own for own in splits.values())):
+        config = dataclasses.replace(config, protocol="multilingual", train_languages=())
     task = Task(name, _one_kind(list(read.values())), config, splits, tuple(notes))
     counts = {code: [len(own.get(split, ())) for split in SPLITS] for code, own in splits.items()}
     for code in splits.keys() - set(config.languages or splits):  # it is only there to train on
         splits[code].pop("test", None)
-    _check_splits(task)
+    _check_splits(task, needs_train)
     task = _with_dev(task.kind.checked(task))
     task = dataclasses.replace(task, notes=(*task.notes, *_remarks(task)))
     for line in (*_how_read(task, list(read.values()), counts), *task.notes):
@@ -130,12 +136,9 @@ def _read_files(
     kinds, trained = all_kinds(), list[SplitFile]()
     for split in SPLITS:
         for code, path in ((code, paths[split]) for code, paths in files.items() if split in paths):
-            known = {
-                "is_test": split == "test",
-                "trained": trained * (split != "train"),
-                "wanted": wanted or (),
-            }
-            read[code, split] = SplitFile(path, config, kinds, code, **known)  # type: ignore[arg-type]
+            read[code, split] = SplitFile(
+                path, config, kinds, code, is_test=split == "test", trained=trained, wanted=wanted or ()
+            )
         trained = trained or [file for (_, own), file in read.items() if own == "train"]
     splits: dict[str, dict[str, list[Example]]] = {}
     sources: dict[tuple[str, str], SplitFile] = {}
@@ -205,7 +208,7 @@ def _one_kind(read: Sequence[SplitFile]) -> type[TaskKind]:
     return read[0].kind
 
 
-def _check_splits(task: Task) -> None:
+def _check_splits(task: Task, needs_train: bool) -> None:
     if task.config.grid and not task.kind.is_fine_tuned:
         raise XlmindicError(
             f"task '{task.name}': {task.kind.name} has no dev split on which to choose its "
@@ -215,7 +218,7 @@ def _check_splits(task: Task) -> None:
         raise XlmindicError(f"task '{task.name}': {task.kind.name} reads the last layer. Remove 'layer'.")
     if not task.languages():
         raise XlmindicError(f"task '{task.name}' has no test split. Add LANG/test.csv, or another format.")
-    for fit in task.fits if task.kind.is_fine_tuned else ():
+    for fit in task.fits if task.kind.is_fine_tuned and needs_train else ():
         if untrained := [code for code in fit.train or fit.test if "train" not in task.splits[code]]:
             raise XlmindicError(f"task '{task.name}' has no train split in {', '.join(untrained)}. Add one.")
 
@@ -245,7 +248,12 @@ def _remarks(task: Task) -> Iterator[str]:
     if unscored := [code for code in task.splits if code not in used]:
         yield f"{', '.join(unscored)}: no test split, so no score."
     untrained = set(task.languages()) - set(task.languages("train"))
-    if untrained and task.kind.is_fine_tuned and task.config.protocol == "multilingual":
+    if (
+        untrained
+        and task.kind.is_fine_tuned
+        and task.config.protocol == "multilingual"
+        and task.fits[0].train
+    ):
         yield f"{', '.join(sorted(untrained))}: no train split, so the score is zero-shot."
     if task.withheld:
         yield f"{', '.join(task.withheld)}: the test answers are withheld: predictions, and no score."

@@ -6,16 +6,18 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from xlmindic.romanised.tokenizer import RestoringPipeline
 from xlmindic.text.pipeline import Pipeline
 
 Matrix: TypeAlias = sparse.csr_matrix
+Reading: TypeAlias = Pipeline | RestoringPipeline
 _LENGTHS = (2, 5)
 
 
 class Ngrams:
     """Reads text through an arm's pipeline. The n-grams and their weights are those of `texts`."""
 
-    def __init__(self, pipeline: Pipeline, texts: Sequence[str]):
+    def __init__(self, pipeline: Reading, texts: Sequence[str]):
         from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
         self.pipeline = pipeline

@@ -3,11 +3,14 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.checksums import fingerprint
 from xlmindic.core.defaults import Defaults
+from xlmindic.core.groups import group_by
+from xlmindic.stats.scores import Score
+from xlmindic.stats.views import View
 from xlmindic.text.normaliser import normalise
 
 if TYPE_CHECKING:
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
 # Raise it whenever the same data and settings would give other scores, so that old seeds are not mixed in.
 METHOD_VERSION = 1
 
+VIEW_MARK = "@"  # a view's test set goes among the languages, under such a code as hi@romanised
+S = TypeVar("S", bound=Score)
 _LEARNT = ("train", "dev")
 Labels = Sequence[tuple[str, ...]]  # one tuple to an example
 
@@ -50,6 +55,15 @@ class Task:
     cut: Mapping[tuple[str, str], Sequence[bool]] = field(
         default_factory=dict
     )  # by it, by split and language
+    views: Mapping[str, View] = field(default_factory=dict)  # by their codes in `splits`
+
+    def language_of(self, code: str) -> str:
+        return self.views[code].language if code in self.views else code
+
+    def named(self, score: S) -> S:
+        """As it is reported: a view's score is that of its own task, in its language."""
+        view = self.views.get(score.language)
+        return replace(score, task=view.title, language=view.language) if view else score
 
     def languages(self, split: str = "test") -> tuple[str, ...]:
         return tuple(language for language, splits in self.splits.items() if split in splits)
@@ -66,7 +80,8 @@ class Task:
         if not self.kind.is_fine_tuned:
             return [Fit(language, (), (language,)) for language in self.languages()]
         if self.config.protocol == "per_language":
-            return [Fit(language, (language,), (language,)) for language in self.languages()]
+            forms = group_by(self.languages(), self.language_of)
+            return [Fit(language, (language,), tuple(own)) for language, own in forms.items()]
         return [Fit("all", self.config.train_languages or self.languages("train"), self.languages())]
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +15,10 @@ from xlmindic.stats.scores import Score, unpack_outcomes
 from xlmindic.tasks.evaluate import saved_scores
 from xlmindic.tasks.kinds import TrainedKind
 from xlmindic.tasks.store import Evaluation
-from xlmindic.tasks.task import Labels, Task
+from xlmindic.tasks.task import Labels, S, Task
 from xlmindic.text.normaliser import normalise
 
 Seen = Mapping[str, Collection[int]]  # by language, the test examples to leave out
-S = TypeVar("S", bound=Score)
 
 
 def trained_on(task: Task) -> dict[str, set[int]]:

@@ -4,7 +4,7 @@ import functools
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib import resources
 
 from xlmindic.core.errors import XlmindicError, suggest
@@ -35,16 +35,27 @@ _GAP = "\0"  # stands for each foreign word while the rest is converted
 _FOREIGN = re.compile(f"([A-Zwx{_GAP}ĀĒĪŌŪŚṢṬḌ](?:(?<!{_GAP})[{_LATIN}])*)")
 _DOMAINS = "com|org|net|edu|gov|mil|int|info|biz|io|co|in|pk|bd|lk|np|uk|us|ac|tv|ly|app|dev"
 _ADDRESS_SIGN = re.compile(rf"[:@.](?:(?<=:)//|(?<=@)\w|(?<=www\.)|(?<=\.)(?:{_DOMAINS})(?![{_LATIN}]))")
+_SMALL_WORD = re.compile(
+    rf"(?<![{_LATIN}@#/.])[^\W\d_A-Z](?<=[{_LATIN}])[{_LATIN}]*(?![{_LATIN}]|[:@]\S|\.\w)"
+)
+_TYPED_SIGN = re.compile("aa|ee|ii|oo|uu|ei|sh")
+_CHARACTERS_CHECKED = 2000
 _BEFORE_SIGN, _AFTER_SIGN = string.ascii_letters + string.digits + "._+-", re.compile(r"\S*")
 
 
-def outside_addresses(convert: Callable[[str], str], text: str) -> str:
-    """`text`, converted but for its links, e-mail addresses and handles."""
-    parts, done = [], 0
+def address_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where its links, e-mail addresses and handles begin and end."""
+    done = 0
     while sign := _ADDRESS_SIGN.search(text, done):
-        before = text[done : sign.start()].rstrip(_BEFORE_SIGN)
-        end = _AFTER_SIGN.match(text, sign.start()).end()  # type: ignore[union-attr]
-        parts += [convert(before), text[done + len(before) : end]]
+        start = done + len(text[done : sign.start()].rstrip(_BEFORE_SIGN))
+        done = _AFTER_SIGN.match(text, sign.start()).end()  # type: ignore[union-attr]
+        yield start, done
+
+
+def outside_addresses(convert: Callable[[str], str], text: str) -> str:
+    parts, done = [], 0
+    for start, end in address_spans(text):
+        parts += [convert(text[done:start]), text[start:end]]
         done = end
     return "".join([*parts, convert(text[done:])])
 
@@ -55,6 +66,32 @@ def to_script(target: str, pipeline: Pipeline | None = None) -> Callable[[str], 
     if [scheme.name for scheme in pipeline.schemes] != ["iso15919"]:
         raise XlmindicError("the way back starts from ISO 15919, and takes no other scheme. Leave it out.")
     return _converter(*_find_target(target), pipeline)
+
+
+def warning_of_typed_text(convert: Callable[[str], str]) -> Callable[[str], str]:
+    """It warns once, at the first text that is plainly as people type, and not in ISO 15919."""
+    is_told = False
+
+    def checked(text: str) -> str:
+        nonlocal is_told
+        if not is_told and (is_told := _looks_typed(text[:_CHARACTERS_CHECKED])):
+            from xlmindic.core.progress import warn  # rich is slow to import
+
+            warn(
+                f"{text.strip()[:40]!r} is not ISO 15919, so it will come out wrong. For text as people type "
+                "it, fit a model with `xlmindic fit-romanisation`, and give it as --romanisation."
+            )
+        return convert(text)
+
+    return checked
+
+
+def _looks_typed(text: str) -> bool:
+    """ISO 15919 marks nearly every other word, doubles no vowel, and has no sh."""
+    words = _SMALL_WORD.findall(text)
+    marked = sum(not word.isascii() for word in words)
+    signs = sum(bool(_TYPED_SIGN.search(word)) for word in words)
+    return 20 * marked <= len(words) and (len(words) >= 8 or signs > 0)
 
 
 def _find_target(target: str) -> tuple[str, str | None]:

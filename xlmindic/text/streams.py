@@ -9,6 +9,7 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.core.jsonl import json_field, with_field
 
 _BLOCK = 1 << 16
+_LONGEST_LINE = 100_000
 _UP_TO_LAST = {"word": re.compile(r".*\s", re.DOTALL), "line": re.compile(r".*\n", re.DOTALL)}
 
 
@@ -37,6 +38,18 @@ def recut(pieces: Iterable[str], unit: str) -> Iterator[str]:
         held.append(piece)
     if rest := "".join(held):
         yield rest
+
+
+def bounded_lines(pieces: Iterable[str]) -> Iterator[str]:
+    """Whole lines, but a line of over 100,000 characters comes in parts, which end at spaces."""
+    held = ""
+    for piece in recut(pieces, "word"):
+        held += piece
+        if end := held.rfind("\n") + 1 or len(held) * (len(held) > _LONGEST_LINE):
+            yield held[:end]
+            held = held[end:]
+    if held:
+        yield held
 
 
 def convert_field(

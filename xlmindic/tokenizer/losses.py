@@ -22,7 +22,7 @@ Texts = Mapping[str, Sequence[str]]
 MARK = regex.compile(r"(?!\p{Default_Ignorable_Code_Point})\p{M}")
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]{0,23}\p{M}{0,4}")  # bounded, for scripts without spaces
 _FEW = 0.005  # of words or tokens. English has fewer accents than this
-_MANY_UNKNOWN = 0.05
+MANY_UNKNOWN = 0.05
 _PROBES = 5  # words for each mark
 _CHARACTERS, _FEWEST_CHARACTERS = 600_000, 5_000  # in a sample: of all languages, and of each
 
@@ -94,7 +94,7 @@ def _without(decomposed: str, marks: set[str] | tuple[()]) -> str:
 def unknown_warnings(tokenizer: Tokenizer, name: str, texts: Texts, source: str = "the text") -> list[str]:
     sample, warnings = _sample(texts), []
     rates = {code: unknown_rate(tokenizer, lines) for code, lines in sample.items()}
-    if high := {code: rate for code, rate in rates.items() if rate >= _MANY_UNKNOWN}:
+    if high := {code: rate for code, rate in rates.items() if rate >= MANY_UNKNOWN}:
         warnings.append(
             f"The tokenizer of {name} does not know much of {source}: the share of unknown tokens is "
             f"{_listed(high)}. The model cannot read those, which lowers its results there."

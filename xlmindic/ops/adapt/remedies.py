@@ -13,9 +13,9 @@ from xlmindic.text.builtin import TABLES
 from xlmindic.text.pipeline import Pipeline
 from xlmindic.text.some_scripts import scripts_of
 from xlmindic.tokenizer.base import Tokenizer
-from xlmindic.tokenizer.losses import unknown_rate
+from xlmindic.tokenizer.losses import MANY_UNKNOWN, unknown_rate
 
-FEW_UNKNOWN, _MANY_UNKNOWN = 0.01, 0.05
+FEW_UNKNOWN = 0.01
 BY_TOKENIZER = "the tokenizer alone"
 
 
@@ -81,7 +81,7 @@ def try_remedies(reader: Reader, languages: Sequence[str], evidence: Evidence) -
                 {},
                 min(read, key=lambda scheme: (max(read[scheme][0], FEW_UNKNOWN), read[scheme][1])),
             )
-            best = best if read[""][0] >= _MANY_UNKNOWN else ""
+            best = best if read[""][0] >= MANY_UNKNOWN else ""
         data = judge.data("dev") if judge else BY_TOKENIZER
         for scheme in tokenizers:
             gain = gains.get(scheme)

@@ -34,7 +34,8 @@ class Untrained(Floor):
 
     def shared_by(self, job: Job, arm: ArmInputs) -> object:
         shape, task = arm.encoder(arm.config.tokenizer.vocab_size), _task(arm, job.task)
-        return fingerprint([task.name, task.config, task.data, arm.tokenizer_folder.name, shape, _init(arm)])
+        reads = [arm.tokenizer_folder.name, arm.restorer and arm.restorer.identity]
+        return fingerprint([task.name, task.config, task.data, reads, shape, _init(arm)])
 
     def key(self, job: Job, arm: ArmInputs) -> Key:
         from xlmindic.tasks.evaluate import as_read
@@ -67,7 +68,7 @@ class Untrained(Floor):
         with _locked(arm, task.name):
             _evaluate(arm, task.name)  # an arm with the same model and other settings may have been the last
             scores = reported_scores(_folder(arm, task.name), arm.name, task, seen)
-        return self._as_floor(with_unknown(scores, arm.tokenizer, task), arm)
+        return self._as_floor(with_unknown(scores, arm.model_tokenizer, task), arm)
 
     def _as_floor(self, scores: list[Score], arm: ArmInputs) -> list[FloorScore]:
         return [FloorScore(**vars(replace(score, arm=arm.name)), floor=self.name) for score in scores]
@@ -102,12 +103,13 @@ def _model(arm: ArmInputs) -> Pretrained:
     from xlmindic.models.families import bert_weights, fast_weights
     from xlmindic.models.pretrained import Pretrained
 
-    config, init = arm.encoder(arm.tokenizer.vocab_size), _init(arm)
+    tokenizer = arm.model_tokenizer
+    config, init = arm.encoder(tokenizer.vocab_size), _init(arm)
 
     def draw() -> dict[str, Any]:
         uniform = np.full(config.vocab_size, 1 / config.vocab_size)
         vectors = np.zeros((config.vocab_size, config.embedding_size)) if init == "cooccurrence" else None
         return bert_weights(config, 0) if init == "bert" else fast_weights(config, 0, uniform, vectors)
 
-    identity = fingerprint(["untrained", config.identity, arm.tokenizer.identity, init])
-    return Pretrained(arm.name, config, arm.tokenizer, identity, draw)
+    identity = fingerprint(["untrained", config.identity, tokenizer.identity, init])
+    return Pretrained(arm.name, config, tokenizer, identity, draw)

@@ -25,6 +25,7 @@ from xlmindic.tokenizer.base import Tokenizer
 
 _NEVER = -1e30
 
+Spell = Callable[[str], str]
 Metric = Callable[[Labels, Labels], Counts]  # of the true labels and the predicted ones
 # Each metric's fields of a `Score`, and each test example's row of predictions.jsonl.
 Scored = tuple[dict[str, dict[str, Any]], list[dict[str, Any]]]
@@ -81,6 +82,28 @@ class TaskKind:
         return cls.texts(example)
 
     @classmethod
+    def respelled(cls, example: Example, spell: Spell) -> Example:
+        """In other letters. `spell` gives one word for each, and spells a word alike wherever it stands."""
+        return example._replace(text=spell(example.text), parts=tuple(map(spell, example.parts)))
+
+    @classmethod
+    def like(cls, view: list[Example], test: Sequence[Example]) -> list[Example]:
+        """A file's examples, with whatever `checked` has added to those of the test set."""
+        return view
+
+    @classmethod
+    def are_same_examples(cls, view: Sequence[Example], test: Sequence[Example]) -> bool:
+        """As far as it shows in another script."""
+        return list(map(cls.outline, view)) == list(map(cls.outline, test))
+
+    @classmethod
+    def outline(cls, example: Example) -> object:
+        """What stays of an example in any script: its labels, or the place of its right option."""
+        if cls.has_labels or cls.reads_parallel_text:
+            return example.labels
+        return [part in example.labels for part in example.parts]
+
+    @classmethod
     def shortened(cls, example: Example, room: Room) -> Example:
         """With only so much of its text that every arm can read it all."""
         return example
@@ -126,13 +149,13 @@ class TrainedKind(TaskKind):
     def checked(cls, task: Task) -> Task:
         if task.config.pooling and not cls.pools:
             raise XlmindicError(f"task '{task.name}': {cls.name} pools nothing. Remove 'pooling'.")
-        for fit in task.fits if cls.has_labels else ():
+        for fit in task.fits if cls.has_labels and task.languages("train") else ():
             check_labels(task, fit)
         return task
 
     @classmethod
     def remarks(cls, task: Task) -> Iterator[str]:
-        for fit in task.fits if cls.has_labels else ():
+        for fit in task.fits if cls.has_labels and task.languages("train") else ():
             known = cls.label_sets(task, fit)
             for code in task.scored(fit):
                 yield from label_remarks(code, task.splits[code]["test"], set(known[code]))

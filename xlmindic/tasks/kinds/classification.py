@@ -19,6 +19,7 @@ from xlmindic.tasks.task import Example, Fit, Task
 
 _MOST_CLASSES_UNLESS_NAMED = 100
 _NUMBER = re.compile(r"-?\d+")
+_OWN_NUMBER = re.compile(r"([a-z]{2,3}(?:_\w{4})?):-?\d+")  # as `_renamed` gives it
 _IF_SHARED = 'If a number is one class in every language, set class_numbers = "shared".'
 
 
@@ -75,6 +76,11 @@ class Classification(TrainedKind):
         return super().checked(_settle_class_numbers(task))
 
     @classmethod
+    def like(cls, view: list[Example], test: Sequence[Example]) -> list[Example]:
+        own = _OWN_NUMBER.fullmatch(test[0].labels[0])
+        return [_renamed(each, own[1]) for each in view] if own else view
+
+    @classmethod
     def shortened(cls, example: Example, room: Room) -> Example:
         text, *second = room.cut(cls.texts(example))
         return example._replace(text=text, parts=tuple(second))
@@ -85,7 +91,7 @@ class Classification(TrainedKind):
         sets = super().label_sets(task, fit)
         for code in sets.keys() & task.languages("train"):
             sets[code] = sorted(set(sets[code]) & set(task.labels([code]))) or sets[code]
-        return sets
+        return {code: sets[task.language_of(code)] for code in sets}
 
     @staticmethod
     def unlabelled(given: Any) -> Example:

@@ -20,7 +20,7 @@ from xlmindic.models.pretrained import Pretrained, Weights
 from xlmindic.stats.scores import pack_outcomes
 from xlmindic.tasks.batches import DeviceGrid, scoring_shape, used_ids
 from xlmindic.tasks.columns import TEXT, Column
-from xlmindic.tasks.kinds import Scored, TaskKind
+from xlmindic.tasks.kinds import Scored, Spell, TaskKind
 from xlmindic.tasks.kinds.multiple_choice import MultipleChoice, blind_guess, check_numbering, option_vectors
 from xlmindic.tasks.ngrams import Ngrams, cosines
 from xlmindic.tasks.room import Room, words_of
@@ -63,6 +63,10 @@ class Cloze(TaskKind):
     @staticmethod
     def texts(example: Example) -> list[str]:
         return [example.text.replace(BLANK, example.labels[0], 1).replace(BLANK, ""), *example.parts]
+
+    @classmethod
+    def respelled(cls, example: Example, spell: Spell) -> Example:
+        return MultipleChoice.respelled(example, spell)
 
     @classmethod
     def shortened(cls, example: Example, room: Room) -> Example:

@@ -11,7 +11,7 @@ import numpy as np
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.packing import NO_TARGET, Encoded, PackedBatch, Text
 from xlmindic.tasks.columns import LABEL, TEXT, Column, as_text, cell, class_name, plain_name
-from xlmindic.tasks.kinds import TrainedKind, cross_entropy
+from xlmindic.tasks.kinds import Spell, TrainedKind, cross_entropy
 from xlmindic.tasks.labels import is_mark
 from xlmindic.tasks.ngrams import Matrix, Ngrams, cosines, side_by_side
 from xlmindic.tasks.room import Room
@@ -81,6 +81,17 @@ class MultipleChoice(TrainedKind):
     @staticmethod
     def texts(example: Example) -> list[str]:
         return [example.text, *example.parts]
+
+    @classmethod
+    def respelled(cls, example: Example, spell: Spell) -> Example:
+        """Options that would come out alike are told apart by spaces, which no model reads."""
+        options = dict[str, str]()
+        for option in dict.fromkeys(example.parts):
+            options[option] = spell(option)
+            while list(options.values()).count(options[option]) > 1:
+                options[option] += " "
+        right = options.get(example.labels[0], "")
+        return Example(spell(example.text), (right,), tuple(map(options.__getitem__, example.parts)))
 
     @classmethod
     def shortened(cls, example: Example, room: Room) -> Example:

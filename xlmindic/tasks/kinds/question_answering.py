@@ -19,10 +19,11 @@ from scipy import ndimage
 
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.packing import NO_TARGET, Encoded, PackedBatch, Text
+from xlmindic.romanised.words import TOKEN
 from xlmindic.stats.examples import Counts
 from xlmindic.tasks.answers import answer_f1, exact_match
 from xlmindic.tasks.columns import Column, cell
-from xlmindic.tasks.kinds import TrainedKind
+from xlmindic.tasks.kinds import Spell, TrainedKind
 from xlmindic.tasks.kinds.multiple_choice import MultipleChoice
 from xlmindic.tasks.labels import is_mark
 from xlmindic.tasks.ngrams import Matrix, Ngrams, side_by_side
@@ -122,6 +123,30 @@ class QuestionAnswering(TrainedKind):
                         "withheld. Give the file that has them."
                     )
         return super().checked(dataclasses.replace(task, splits=splits))
+
+    @classmethod
+    def respelled(cls, example: Example, spell: Spell) -> Example:
+        """An answer that ends inside a word takes the whole of it, as its letters no longer part there."""
+        context, (question, stated, *language) = example.text, example.parts
+        words = [word.span() for word in TOKEN.finditer(context) if not word[0].isascii()]
+        answers, starts = list[str](), list[str]()
+        for answer in example.labels:
+            first = int(stated) if not answers else context.find(answer)
+            last = first + len(answer)
+            first = next((start for start, end in words if start < first < end), first)
+            last = next((end for start, end in words if start < last < end), last)
+            answers.append(spell(context[first:last] if first >= 0 else answer))
+            starts.append(str(len(spell(context[:first]))) if first >= 0 else _NOT_IN_CONTEXT)
+        start = [*starts, _NOT_IN_CONTEXT][0]
+        return Example(spell(context), tuple(dict.fromkeys(answers)), (spell(question), start, *language))
+
+    @classmethod
+    def like(cls, view: list[Example], test: Sequence[Example]) -> list[Example]:
+        return [each._replace(parts=(*each.parts, test[0].parts[2])) for each in view]
+
+    @classmethod
+    def outline(cls, example: Example) -> object:
+        return len(example.parts[0].split()), len(example.text.split())
 
     @classmethod
     def remarks(cls, task: Task) -> Iterator[str]:

@@ -1,0 +1,189 @@
+"""Native script from typed text: each word's candidates, and the likeliest line of them."""
+
+import collections
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from xlmindic.core.errors import XlmindicError
+from xlmindic.core.languages import find_language
+from xlmindic.romanised.automata import END, code_points
+from xlmindic.romanised.model import EnglishWeights, RomanisationModel, Weights
+from xlmindic.romanised.rules import in_ascii
+from xlmindic.romanised.search import Beam, Transducer, best_path, sequence_scores, transduce
+from xlmindic.romanised.words import counted_form, is_typed, tokens, typed_form
+
+_KNOWN, _ANY = Beam(12, 11.0, 0.4), Beam(8, 7.0, 0.0)  # for the words of the list, and for all others
+_MARGIN = 7.0  # under the best candidate's score. No context lifts one from further down
+_MOST_REMEMBERED, _CHARACTERS_AT_ONCE = 50_000, 100_000
+_ENGLISH = -1  # in place of a word's number
+_UNSEEN_ENGLISH = 0.05
+_SCRIPTS_MARK = regex.compile(r"(?=\p{P})\P{Script_Extensions=Common}")
+_LETTER = regex.compile("[A-Za-z]")
+
+
+class _Candidates(NamedTuple):
+    words: list[str | None]  # None leaves the token as it is
+    numbers: list[int]
+    in_context: list[float]
+    alone: list[float]
+
+
+class _Language:
+    """One model, with the candidates of the words that it has lately met."""
+
+    def __init__(self, model: RomanisationModel, keep_english: bool):
+        self._model, self._keep_english = model, keep_english
+        self._transducer = Transducer.of(model.automata.pairs, [unit[::-1] for unit in model.units])
+        self._numbers = dict(zip(model.words, itertools.count(1)))
+        self._unknown = len(model.words) + 1
+        self._log_counts = np.log1p([0, *model.words.values(), 0])
+        self._in_context, self._alone = (Weights(*model.weights[name]) for name in ("in_context", "alone"))
+        self._english = EnglishWeights(*model.weights["english"])
+        self._english_total = sum(model.english.values())
+        self._marks = collections.defaultdict(list)  # the script's own, such as the danda for a full stop
+        for mark in filter(_SCRIPTS_MARK.fullmatch, model.words):
+            self._marks[in_ascii(mark)].append(mark)
+        self._remembered: dict[str, _Candidates] = {}
+
+    def candidates(self, typed: set[str]) -> dict[str, _Candidates]:
+        known = self._remembered if len(self._remembered) < _MOST_REMEMBERED else {}
+        if new := list(typed - known.keys()):
+            known.update(zip(new, self._search(list(map(typed_form, new))), strict=True))
+        self._remembered = known
+        return known
+
+    def _search(self, forms: Sequence[str]) -> list[_Candidates]:
+        automata, pairs = self._model.automata, dict[tuple[int, str], float]()
+        for beam in (_ANY, _KNOWN):
+            found = transduce(self._transducer, automata.word_list, forms, beam)
+            pairs.update(
+                zip(zip(found.owners.tolist(), found.outputs, strict=True), found.scores, strict=True)
+            )
+        words = [word for _, word in pairs]
+        numbers = np.array([self._numbers.get(word, self._unknown) for word in words], int)
+        is_unknown, spelt = numbers == self._unknown, code_points(words)
+        letters = sequence_scores(automata.letters, spelt)
+        features = np.stack(
+            [
+                list(pairs.values()),
+                sequence_scores(automata.lexicon_letters, spelt),
+                letters,
+                is_unknown,
+                letters * is_unknown,
+                list(map(len, words)),
+                self._log_counts[numbers],
+            ],
+            1,
+        )
+        in_context, alone = (features @ each[:-1] for each in (self._in_context, self._alone))
+        owners, best = np.array([owner for owner, _ in pairs], int), np.full(len(forms), -np.inf)
+        np.maximum.at(best, owners, alone)
+        rows = zip(owners.tolist(), words, numbers.tolist(), in_context.tolist(), alone.tolist(), strict=True)
+        by_form: list[list[tuple]] = [[] for _ in forms]
+        for row in itertools.compress(rows, alone >= best[owners] - _MARGIN):
+            by_form[row[0]].append(row[1:])
+        for own, score in zip(by_form, self._as_english(forms), strict=True):
+            if self._keep_english or not own:
+                own.append((None, _ENGLISH, score, score))
+        return [_Candidates(*map(list, zip(*own, strict=True))) for own in by_form]
+
+    def _as_english(self, forms: Sequence[str]) -> list[float]:
+        shares = np.array([self._model.english.get(form, 0) for form in forms]) / max(self._english_total, 1)
+        spelt = sequence_scores(self._model.automata.english_letters, code_points(forms))
+        log_p, weights = np.log(shares + _UNSEEN_ENGLISH * np.exp(spelt) + 1e-300), self._english
+        lengths = np.array(list(map(len, forms)))
+        return (weights.log_probability * log_p + weights.length * lengths + weights.bias).tolist()
+
+    def _fixed(self, token: str, follows_typed: bool) -> _Candidates:
+        others = self._marks.get(token, []) if follows_typed else []
+        numbers = [self._numbers.get(each, self._unknown) for each in (counted_form(token), *others)]
+        return _Candidates([None, *others], numbers, [0.0] * len(numbers), [0.0] * len(numbers))
+
+    def best(self, line: Sequence[str], typed: dict[str, _Candidates]) -> tuple[list[str | None], float]:
+        """For each of a line's tokens. `typed` has the candidates of those that are typed."""
+        places = [
+            typed.get(token) or self._fixed(token, before in typed)
+            for before, token in itertools.pairwise(["", *line])
+        ]
+        is_alone = len(line) == 1
+        firsts = np.cumsum([0, *(len(each.words) for each in places), 1])
+        path, score = best_path(
+            self._model.automata.bigrams,
+            (self._alone if is_alone else self._in_context).bigrams,
+            firsts,
+            np.array([*itertools.chain.from_iterable(each.numbers for each in places), END]),
+            np.array([*(s for each in places for s in (each.alone if is_alone else each.in_context)), 0]),
+            _ENGLISH,
+            self._english.switch,
+        )
+        words = [each.words[at] for each, at in zip(places, (path - firsts[:-1]).tolist(), strict=False)]
+        for at in range(1, len(line)):  # a mark after an English word stays
+            if line[at] not in typed and words[at - 1] is None:
+                words[at] = None
+        return words, score
+
+    def spellings(self, token: str) -> list[tuple[str, float]]:
+        own = self.candidates({token})[token]
+        lines = np.array([[number, END] for number in own.numbers], np.int32).ravel()
+        in_line = self._alone.bigrams * sequence_scores(self._model.automata.bigrams, lines)
+        scores = own.alone + np.where(np.equal(own.numbers, _ENGLISH), self._english.switch, in_line)
+        chances = np.exp(scores - np.logaddexp.reduce(scores))
+        return [(own.words[at] or token, float(chances[at])) for at in np.argsort(-chances, kind="stable")]
+
+
+class Restorer:
+    """Of several models, the one that finds a line likeliest restores it."""
+
+    def __init__(self, models: Sequence[RomanisationModel], keep_english: bool = False):
+        for model in models:
+            if keep_english and not model.english:
+                raise XlmindicError(
+                    f"The romanisation of {find_language(model.language).name} knows no English words to "
+                    "keep. Fit it again with --english FILE, which is any English text."
+                )
+        self.models, self.keep_english = list(models), keep_english
+        self._languages = [_Language(model, keep_english) for model in models]
+
+    @property
+    def identity(self) -> list[object]:
+        return [self.keep_english, *(model.identity for model in self.models)]
+
+    def __call__(self, text: str) -> str:
+        return self.restore([text])[0]
+
+    def restore(self, texts: Sequence[str]) -> list[str]:
+        """Every space and line end stays, so a text has the same words in the same places."""
+        lines = [text.splitlines(keepends=True) for text in texts]
+        restored, batch, size = list[str](), list[str](), 0
+        for line in itertools.chain.from_iterable(lines):
+            batch.append(line)
+            if (size := size + len(line)) >= _CHARACTERS_AT_ONCE:
+                restored += self._restore_lines(batch)
+                batch, size = [], 0
+        each = iter(restored + self._restore_lines(batch))
+        return ["".join(itertools.islice(each, len(own))) for own in lines]
+
+    def _restore_lines(self, lines: Sequence[str]) -> list[str]:
+        found = [list(tokens(line)) if _LETTER.search(line) else [] for line in lines]
+        typed = set(filter(is_typed, {token[0] for own in found for token in own}))
+        candidates = [language.candidates(typed) for language in self._languages]
+        restored = list(lines)
+        for at, own in enumerate(found):
+            if typed.isdisjoint(texts := [token[0] for token in own]):
+                continue
+            tried = (each.best(texts, known) for each, known in zip(self._languages, candidates, strict=True))
+            parts, done = [], 0
+            for token, word in zip(own, max(tried, key=lambda each: each[1])[0], strict=True):
+                if word:
+                    parts += [lines[at][done : token.start()], word]
+                    done = token.end()
+            restored[at] = "".join([*parts, lines[at][done:]])
+        return restored
+
+    def spellings(self, word: str) -> list[tuple[str, float]]:
+        """By the first model, with their probabilities. The likeliest is what `restore` gives."""
+        return self._languages[0].spellings(word) if word and is_typed(word) else [(word, 1.0)]
