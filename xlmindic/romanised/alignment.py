@@ -16,7 +16,7 @@ _RAREST = 1.5  # expected uses of a unit. A rarer one is mostly a slip, or a tra
 
 
 class Aligned(NamedTuple):
-    units: list[tuple[str, str]]  # a character and its spelling. The first stands for END
+    units: list[tuple[str, str]]  # a character and its spelling, by character. The first stands for END
     sequences: np.ndarray  # of units, with END after each pair
     are_aligned: np.ndarray  # by pair. The others have no sequence
 
@@ -35,8 +35,11 @@ def align(words: Sequence[str], spellings: Sequence[str]) -> Aligned:
         uses[uses < _RAREST * (done >= _ROUNDS - 2)] = 0
         chances = uses / np.maximum(np.bincount(characters, uses)[characters], 1e-9) * prior**0.5
     paths, are_aligned = _best_paths(arcs, firsts, sizes, chances)
-    used, sequences = np.unique(np.r_[-1, paths], return_inverse=True)
-    return Aligned([("", ""), *(units[at] for at in used[1:])], sequences[1:].astype(np.int32), are_aligned)
+    _, examples, sequences = np.unique(
+        np.r_[keys, END][np.r_[-1, paths]], return_index=True, return_inverse=True
+    )
+    used = [("", ""), *(units[at] for at in paths[examples[1:] - 1])]
+    return Aligned(used, sequences[1:].astype(np.int32), are_aligned)
 
 
 @numba.njit(cache=True)

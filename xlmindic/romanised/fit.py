@@ -16,6 +16,7 @@ from xlmindic.corpus.documents import BadRecord, Position, parse_documents, read
 from xlmindic.corpus.inputs import find_feed
 from xlmindic.romanised.alignment import align
 from xlmindic.romanised.automata import END, code_points, kneser_ney, word_list
+from xlmindic.romanised.channel import fit_channel
 from xlmindic.romanised.lexicon import read_lexicon
 from xlmindic.romanised.model import Automata, RomanisationModel
 from xlmindic.romanised.rules import Rules
@@ -70,7 +71,8 @@ def fit_romanisation(
         "pairs": len(known),
         "by_rule": bool(rules),
     }
-    return RomanisationModel(language.code, aligned.units, automata, counts, english_counts, facts)
+    channel = fit_channel(aligned.units, aligned.sequences)
+    return RomanisationModel(language.code, aligned.units, automata, channel, counts, english_counts, facts)
 
 
 def _check_size(words: int, paths: Sequence[str], language: Language) -> None:

@@ -1,7 +1,7 @@
 """A fitted model of how people romanise one language, and its folder.
 
 romanisation.json     its language, its units and its weights, written last
-automata.safetensors  the n-gram models and the list of words
+arrays.safetensors    the n-gram models, the list of words and the network
 words.json            the count of each native word and of each English one
 """
 
@@ -21,7 +21,7 @@ from xlmindic.core.languages import find_language, lookup_language
 from xlmindic.romanised.automata import Automaton
 from xlmindic.text.back import BRAHMIC
 
-_AUTOMATA, _WORDS = "automata.safetensors", "words.json"
+_ARRAYS, _WORDS = "arrays.safetensors", "words.json"
 
 
 class Automata(NamedTuple):
@@ -33,6 +33,16 @@ class Automata(NamedTuple):
     english_letters: Automaton
 
 
+class Channel(NamedTuple):
+    """The network of channel.py."""
+
+    characters: np.ndarray  # by unit, its character's number. They rise
+    firsts: np.ndarray  # by character, its first unit
+    around: np.ndarray  # [offsets, characters, width]
+    before: np.ndarray  # [2, units, width], for the two units before
+    outputs: np.ndarray  # [units, width]
+
+
 class Weights(NamedTuple):
     """Of a log-linear model that chooses among a typed word's candidates."""
 
@@ -41,8 +51,8 @@ class Weights(NamedTuple):
     letters: float
     is_unknown: float
     letters_if_unknown: float
-    length: float
     log_count: float
+    channel: float
     bigrams: float
 
 
@@ -55,12 +65,12 @@ class EnglishWeights(NamedTuple):
     switch: float  # for each run of such words
 
 
-# Fitted by maximum likelihood on held-out parts of Dakshina's training lexicons and of Wikipedia, in six
-# languages together. A word that stands alone is likelier to be a rare one.
+# Chosen on parts of Dakshina's training lexicons and of Wikipedia that were held out, in six languages
+# together. A word that stands alone is likelier to be a rare one.
 WEIGHTS = {
-    "in_context": Weights(0.72, 0.04, -0.48, 6.26, 0.83, 0.15, 0.41, 0.45),
-    "alone": Weights(0.63, -0.38, 0.19, 5.43, 0.48, 0.26, 0.32, 0.35),
-    "english": EnglishWeights(1.05, -0.65, 5.8, -3.5),
+    "in_context": Weights(0.24, -0.06, 0.1, 6.0, 0.54, 0.35, 0.54, 0.47),
+    "alone": Weights(0.34, -0.44, 0.56, 3.9, 0.33, 0.24, 0.4, 0.32),
+    "english": EnglishWeights(1.1, -0.7, 5.0, -2.8),
 }
 
 
@@ -69,6 +79,7 @@ class RomanisationModel:
     language: str
     units: list[tuple[str, str]]  # a native character, and the Latin letters that are typed for it
     automata: Automata
+    channel: Channel
     words: dict[str, int]  # with their counts in the corpus, in the order of their numbers
     english: dict[str, int]
     facts: dict[str, Any]  # of what it was fitted on
@@ -108,11 +119,11 @@ class RomanisationModel:
     def _files(self) -> dict[str, bytes]:
         arrays = {
             f"{name}.{part}": np.atleast_1d(array)
-            for name, automaton in self.automata._asdict().items()
-            for part, array in automaton._asdict().items()
+            for name, own in (self.automata._asdict() | {"channel": self.channel}).items()
+            for part, array in own._asdict().items()
         }
         words = json.dumps({"words": self.words, "english": self.english}, ensure_ascii=False)
-        return {_AUTOMATA: safetensors.numpy.save(arrays), _WORDS: words.encode()}
+        return {_ARRAYS: safetensors.numpy.save(arrays), _WORDS: words.encode()}
 
     @functools.cached_property
     def identity(self) -> str:
@@ -129,7 +140,7 @@ class RomanisationModel:
             raise XlmindicError(
                 f"{folder} holds no romanisation. Give the --out of `xlmindic fit-romanisation`."
             )
-        stored, arrays = record.read(), safetensors.numpy.load(record.read_file(_AUTOMATA))
+        stored, arrays = record.read(), safetensors.numpy.load(record.read_file(_ARRAYS))
 
         def automaton(name: str) -> Automaton:
             start, *rest = (arrays[f"{name}.{part}"] for part in Automaton._fields)
@@ -139,6 +150,7 @@ class RomanisationModel:
             language=stored["language"],
             units=list(map(tuple, stored["units"])),
             automata=Automata(*map(automaton, Automata._fields)),
+            channel=Channel(*(arrays[f"channel.{part}"] for part in Channel._fields)),
             facts=stored["facts"],
             weights=stored["weights"],
             **json.loads(record.read_file(_WORDS)),

@@ -11,13 +11,14 @@ import regex
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.languages import find_language
 from xlmindic.romanised.automata import END, code_points
+from xlmindic.romanised.channel import spelling_scores
 from xlmindic.romanised.model import EnglishWeights, RomanisationModel, Weights
 from xlmindic.romanised.rules import in_ascii
-from xlmindic.romanised.search import Beam, Transducer, best_path, sequence_scores, transduce
+from xlmindic.romanised.search import Beam, Found, Transducer, best_path, sequence_scores, transduce
 from xlmindic.romanised.words import counted_form, is_typed, tokens, typed_form
 
 _KNOWN, _ANY = Beam(12, 11.0, 0.4), Beam(8, 7.0, 0.0)  # for the words of the list, and for all others
-_MARGIN = 7.0  # under the best candidate's score. No context lifts one from further down
+_MARGIN = 6.0  # under the best candidate's score. No context lifts one from further down
 _MOST_REMEMBERED, _CHARACTERS_AT_ONCE = 50_000, 100_000
 _ENGLISH = -1  # in place of a word's number
 _UNSEEN_ENGLISH = 0.05
@@ -57,39 +58,52 @@ class _Language:
         return known
 
     def _search(self, forms: Sequence[str]) -> list[_Candidates]:
-        automata, pairs = self._model.automata, dict[tuple[int, str], float]()
-        for beam in (_ANY, _KNOWN):
-            found = transduce(self._transducer, automata.word_list, forms, beam)
-            pairs.update(
-                zip(zip(found.owners.tolist(), found.outputs, strict=True), found.scores, strict=True)
-            )
-        words = [word for _, word in pairs]
-        numbers = np.array([self._numbers.get(word, self._unknown) for word in words], int)
-        is_unknown, spelt = numbers == self._unknown, code_points(words)
-        letters = sequence_scores(automata.letters, spelt)
-        features = np.stack(
-            [
-                list(pairs.values()),
-                sequence_scores(automata.lexicon_letters, spelt),
-                letters,
-                is_unknown,
-                letters * is_unknown,
-                list(map(len, words)),
-                self._log_counts[numbers],
-            ],
-            1,
-        )
+        found = self._proposals(forms)
+        numbers = np.array([self._numbers.get(word, self._unknown) for word in found.outputs], int)
+        features, are_near = self._features(found, numbers), np.zeros(len(numbers), bool)
         in_context, alone = (features @ each[:-1] for each in (self._in_context, self._alone))
-        owners, best = np.array([owner for owner, _ in pairs], int), np.full(len(forms), -np.inf)
-        np.maximum.at(best, owners, alone)
-        rows = zip(owners.tolist(), words, numbers.tolist(), in_context.tolist(), alone.tolist(), strict=True)
+        for scores in (in_context, alone):
+            np.maximum.at(best := np.full(len(forms), -np.inf), found.owners, scores)
+            are_near |= scores >= best[found.owners] - _MARGIN
+        rows = zip(found.outputs, numbers.tolist(), in_context.tolist(), alone.tolist(), strict=True)
         by_form: list[list[tuple]] = [[] for _ in forms]
-        for row in itertools.compress(rows, alone >= best[owners] - _MARGIN):
-            by_form[row[0]].append(row[1:])
+        for owner, row in zip(
+            found.owners[are_near].tolist(), itertools.compress(rows, are_near), strict=True
+        ):
+            by_form[owner].append(row)
         for own, score in zip(by_form, self._as_english(forms), strict=True):
             if self._keep_english or not own:
                 own.append((None, _ENGLISH, score, score))
         return [_Candidates(*map(list, zip(*own, strict=True))) for own in by_form]
+
+    def _proposals(self, forms: Sequence[str]) -> Found:
+        """Those of both searches, each once."""
+        words = self._model.automata.word_list
+        known, any_word = (transduce(self._transducer, words, forms, beam) for beam in (_KNOWN, _ANY))
+        seen = set(zip(known.owners.tolist(), known.outputs, strict=True))
+        pairs = zip(any_word.owners.tolist(), any_word.outputs, strict=True)
+        are_new = np.array([pair not in seen for pair in pairs], bool)
+        lengths = np.diff(np.flatnonzero(any_word.units == END), prepend=-1)
+        return Found(
+            np.r_[known.owners, any_word.owners[are_new]],
+            [*known.outputs, *itertools.compress(any_word.outputs, are_new)],
+            np.r_[known.scores, any_word.scores[are_new]],
+            np.r_[known.units, any_word.units[np.repeat(are_new, lengths)]],
+        )
+
+    def _features(self, found: Found, numbers: np.ndarray) -> np.ndarray:
+        """[candidates, features], in the order of `Weights`."""
+        automata, spelt, is_unknown = (
+            self._model.automata,
+            code_points(found.outputs),
+            numbers == self._unknown,
+        )
+        bias, letters = (
+            sequence_scores(each, spelt) for each in (automata.lexicon_letters, automata.letters)
+        )
+        channel = spelling_scores(self._model.channel, found.units)
+        counts = self._log_counts[numbers]
+        return np.stack([found.scores, bias, letters, is_unknown, letters * is_unknown, counts, channel], 1)
 
     def _as_english(self, forms: Sequence[str]) -> list[float]:
         shares = np.array([self._model.english.get(form, 0) for form in forms]) / max(self._english_total, 1)

@@ -32,6 +32,7 @@ class Transducer(NamedTuple):
     pairs: Automaton
     keys: np.ndarray  # by unit, what it reads. They rise, so the units that read alike are neighbours
     outputs: np.ndarray  # [units, code points], padded with 0
+    numbers: np.ndarray  # by unit, its number in the model
     longest: int  # that a unit reads
 
     @classmethod
@@ -42,7 +43,7 @@ class Transducer(NamedTuple):
         order = np.argsort(keys, kind="stable")
         outputs = np.array([written for _, written in units])[order, None].view(np.int32)
         longest = max(len(read) for read, _ in units)
-        return cls(pairs.renumbered(np.argsort(order)), keys[order], outputs, longest)
+        return cls(pairs.renumbered(np.argsort(order)), keys[order], outputs, order.astype(np.int32), longest)
 
 
 class Beam(NamedTuple):
@@ -57,12 +58,17 @@ class Found(NamedTuple):
     owners: np.ndarray
     outputs: list[str]
     scores: np.ndarray  # of the word and the output together
+    units: np.ndarray  # of each output, with END after them
 
 
 def transduce(transducer: Transducer, guide: Automaton, words: Sequence[str], beam: Beam) -> Found:
     """`guide` scores the first character that each unit writes, unless its weight is 0."""
-    owners, written, scores = _transduce(transducer, guide, code_points(words), beam)
-    return Found(owners, written.tobytes().decode("utf-32-le").split("\0")[:-1], scores)
+    owners, units, scores = _transduce(transducer, guide, code_points(words), beam)
+    written = transducer.outputs[units]
+    is_kept = written != 0
+    is_kept[units == END, 0] = True
+    outputs = written[is_kept].tobytes().decode("utf-32-le").split("\0")[:-1]
+    return Found(owners, outputs, scores, transducer.numbers[units])
 
 
 @_inner
@@ -147,9 +153,9 @@ def _transduce(
         for at in np.argsort(-finished["score"]):
             if finished[at].score < floors[length + 1]:
                 break
-            if len(written) < size + len(kept) * transducer.outputs.shape[1] + 1:
-                written = np.concatenate((written, np.empty(len(written) + 4 * len(kept), np.int32)))
-            size = _write(transducer.outputs, kept, finished[at].parent, written, size)
+            if len(written) < size + len(kept):
+                written = np.concatenate((written, np.empty(len(written) + len(kept), np.int32)))
+            size = _write(kept, finished[at].parent, written, size)
             owners[found], scores[found] = owner, finished[at].pair_score
             found += 1
         start += length + 1
@@ -227,13 +233,11 @@ def _worst(rivals: np.ndarray, place: int) -> int:
 
 
 @numba.njit(cache=True)
-def _write(outputs: np.ndarray, kept: np.ndarray, last: int, written: np.ndarray, size: int) -> int:
+def _write(kept: np.ndarray, last: int, written: np.ndarray, size: int) -> int:
+    """The units that lead to a hypothesis."""
     start = size
     while kept[last].parent >= 0:
-        for code in outputs[kept[last].unit, ::-1]:
-            written[size] = code
-            size += code != 0
-        last = kept[last].parent
+        written[size], last, size = kept[last].unit, kept[last].parent, size + 1
     written[start:size] = written[start:size][::-1].copy()
     written[size] = END
     return size + 1
