@@ -129,3 +129,11 @@ def released_run(tmp_path, monkeypatch):
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     return tmp_path / "run"
+
+
+@pytest.fixture(scope="session")
+def romanisation(common_folder):
+    """The folder of a small one, for Hindi."""
+    from tests.romanised.typed import fitted
+
+    return fitted(common_folder, "hi")
