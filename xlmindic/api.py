@@ -20,7 +20,7 @@ from upath import UPath
 from xlmindic.config.schema import apply_overrides, build, plain_table, read_toml
 from xlmindic.core.checksums import file_checksum
 from xlmindic.core.errors import Damaged, XlmindicError
-from xlmindic.core.files import as_path, csv_text, is_file, local_path, unquote_cell
+from xlmindic.core.files import as_path, csv_text, is_file, local_path, unquote_cell, write_csv
 from xlmindic.core.machine import collector_paused, keep_freed_memory, use_compilation_cache
 from xlmindic.data import in_memory
 from xlmindic.text.back import to_script, warning_of_typed_text
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     Location = str | os.PathLike[str] | UPath
 
 _TEXT_COLUMNS = """arm baseline model task group language language_a language_b metric outcomes precision
-recipe floor settings influence measure data view spellings"""
+recipe floor settings influence measure data view spellings tokenizer"""
 _converters: dict[Any, Callable[[str], str]] = {}
 
 
@@ -317,6 +317,16 @@ class StudyResults:
         return _read_csv(self._output("comparison.csv"))
 
     @property
+    def pairs(self) -> pd.DataFrame:
+        return _read_csv(self._output("pairs.csv"))
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.read_parquet(io.BytesIO(self._output("predictions.parquet")))
+
+    @property
     def means(self) -> pd.DataFrame:
         return _read_csv(self._output("means.csv"))
 
@@ -507,7 +517,7 @@ def compare(
     findings = Findings(result)
     if out:
         write_comparison(str(out), findings, corpus_sizes, accounts)
-    _print(findings.summary(), show)
+    _print(findings.for_terminal(), show)
     return _frame(comparison.COLUMNS, comparison.records(result, corpus_sizes))
 
 
@@ -560,6 +570,37 @@ def _audit(
         )
 
     _print(audit_models(config, str(out), resolve, has_text=data is not None), show)
+
+
+def fertility(
+    tokenizers: Model | Location | Sequence[Model | Location],
+    data: Any,
+    *,
+    languages: str | Sequence[str] = (),
+    rows: int | None = None,
+    scheme: str | Sequence[str] = (),
+    out: Location | None = None,
+    show: bool = False,
+) -> pd.DataFrame:
+    """How well tokenizers serve each language. With `out`, it also writes fertility.csv there.
+
+    `data` is parallel sentences, or text in the one language that `languages` or its file's name gives.
+    """
+    from xlmindic.ops.fertility import measure_tokenizers, read_sentences
+    from xlmindic.report.text import FERTILITY_COLUMNS
+    from xlmindic.store.models import resolve_tokenizer
+
+    sentences, loaded = read_sentences(data, _names(languages), rows), {}
+    for each in _listed(tokenizers):
+        if isinstance(each, Model):
+            loaded[each._loaded.source] = _loaded(each, scheme).encoder.tokenizer
+        else:
+            loaded[str(each)] = resolve_tokenizer(str(each), _names(scheme))
+    records, blocks = measure_tokenizers(loaded, sentences)
+    _print(blocks, show)
+    if out:
+        write_csv(as_path(str(out)) / "fertility.csv", FERTILITY_COLUMNS, records)
+    return _frame(FERTILITY_COLUMNS, records)
 
 
 def adapt(

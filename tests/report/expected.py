@@ -211,3 +211,12 @@ def geometry_page(base, other, facts, sentences):
     said["With each at its peak"] = list(differences[0].values())[1]
     count = len(base.languages)
     return tables, said | {"Measured on": [sentences, count], "principal components of all": [300, count]}
+
+
+def score_cell(right, floor):
+    """`right` is [languages, runs, examples], in percent: its mean, that mean's interval, and its floor."""
+    runs, examples, mean = right.mean((0, 2)), right.mean((0, 1)), right.mean()
+    of_examples = examples.var(ddof=1) / len(examples) + (100 / len(examples)) ** 2 / len(right)
+    parts = [(runs.var(ddof=1) / len(runs), len(runs) - 1), (of_examples, len(examples) - 1)]
+    half = sum(stats.t.isf(0.025, freedom) ** 2 * variance for variance, freedom in parts) ** 0.5
+    return [mean, max(mean - half, 0), min(mean + half, 100), floor]

@@ -17,7 +17,7 @@ def text_of(markup):
 
 def read_page(path):
     """Each table's rows by its caption, from the header down; and the paragraphs and figures' captions."""
-    page = re.sub(r"<script>.*?</script>", "", path.read_text("utf-8"), flags=re.DOTALL)
+    page = re.sub(r"<script>.*?</script>|<sup>.*?</sup>", "", path.read_text("utf-8"), flags=re.DOTALL)
     tables = {}
     for _, caption, body in re.findall(r"<(caption|summary)>(.*?)</\1>(.*?)</table>", page, re.DOTALL):
         rows = re.findall(r"<tr>(.*?)</tr>", body)

@@ -26,7 +26,7 @@ def test_the_files_hold_the_papers_tables_and_names_stay_text():
     rows = list(csv.DictReader((folder / "comparison.csv").read_text().splitlines()))
     assert ",".join(list(rows[0])[:10]) == "task,language,metric,arm,baseline,delta,p,p_holm,rho,r"
     assert (rows[3]["arm"], rows[3]["delta"], rows[3]["effect_size"]) == (f"'{arm}", "0.2", "large")
-    assert len(list((folder / "tables").iterdir())) == 15
+    assert len(list((folder / "tables").iterdir())) == 18
     table = list(csv.reader((folder / "tables/table2.csv").read_text().splitlines()))
     assert (table[0][2:], table[2][5], table[3][4]) == ([*sizes, "average"], "70.40 ± 0.27", "+4.00")
     assert r"=a\_b\textbar{}$<$i$>$\&\textbackslash{}x" in (folder / "tables/table3.tex").read_text()
@@ -40,15 +40,16 @@ def test_the_files_hold_the_papers_tables_and_names_stay_text():
         and (folder / "gain_by_corpus_size.png").exists()
     )
 
-    write_comparison_tables(folder, Findings(compare(pair(0.1), "multi")))
+    findings = Findings(compare(pair(0.1), "multi"))
+    write_comparison_tables(folder, findings, findings.summary({}))
     assert not (folder / "gain_by_corpus_size.png").exists()
-    assert {path.stem for path in (folder / "tables").iterdir()} == {"table3", "table8"}
+    assert {path.stem for path in (folder / "tables").iterdir()} == {"summary", "table3", "table8"}
 
 
 def test_the_terminal_gets_the_tests_the_means_and_the_answer():
     scores = pair(0.1) + pair(0.2, "bn")
     comparison = compare(scores, "multi")
-    tests, means, answer, *_ = Findings(comparison).summary()
+    tests, means, *_, answer = Findings(comparison).for_terminal()
     assert [row[6] for row in tests.rows] == ["+10.00", "+20.00"]
     [[*cells, _, outcome]] = means.rows
     assert cells[:4] == ["news", "all (hi bn)", "accuracy", "uni"] and outcome == "ahead"
@@ -69,7 +70,7 @@ def test_a_sweep_draws_one_curve_for_an_arm_from_the_smallest_size_up():
 
 
 def test_a_metric_that_is_no_share_is_not_shown_in_percent():
-    tests, means, *_ = Findings(compare(pair(12, metric="perplexity"), "multi")).summary()
+    tests, means, *_ = Findings(compare(pair(12, metric="perplexity"), "multi")).for_terminal()
     assert tests.rows[0][4:7] == ["0.5040 ± 0.0027", "12.5040 ± 0.0027", "+12.0000"]
     assert "percent" not in tests.caption + means.caption
 

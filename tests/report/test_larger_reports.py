@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.stats
 from scipy import stats
 
 import xlmindic
@@ -37,8 +38,24 @@ def test_a_comparison_with_every_outcome(tmp_path):
     assert [row["outcome"] for row in tests] == ["ahead", "behind", "no detectable difference", "ahead"]
     tables = {"uni against multi: mean ± standard deviation, in percent": tests}
     tables["Means over languages, in percent, with δ and its 95% interval"] = [mean]
-    said = {"uni is ahead of multi": [4, mean["δ"], *mean["interval"]], "it is behind": tests[1]["δ"]}
-    said |= {"it is ahead": [tests[0]["δ"], tests[3]["δ"]], "no difference was detected": tests[2]["δ"]}
+    ranked = 100 * scores.pivot_table("value", ["arm", "seed"], "language", sort=False)
+
+    def cell(runs):
+        return [runs.mean(), *scipy.stats.ttest_1samp(runs, 0).confidence_interval()]
+
+    [summary] = [each for each in read_page(tmp_path / "report.html")[0] if each.startswith("Test accuracy")]
+    tables[summary] = [
+        {"arm": arm, "mean": cell(ranked.loc[arm].mean(axis=1))}
+        | {code: cell(runs) for code, runs in ranked.loc[arm].items()}
+        | {"δ": delta}
+        for arm, delta in (("uni", [mean["δ"], *mean["interval"]]), ("multi", "baseline"))
+    ]
+    best = [row["mean"][0] for row in tables[summary]]
+    said = {
+        "uni is ahead of multi": [4, *best, 4, mean["δ"], *mean["interval"]],
+        "uni is behind": tests[1]["δ"],
+    }
+    said |= {"uni is ahead on": [tests[0]["δ"], tests[3]["δ"]], "no difference was detected": tests[2]["δ"]}
     said["That no difference is found"] = -tests[2]["95% interval"][0]
     assert_page(tmp_path / "report.html", tables, said | {"the DataFrame": len(scores)})
     for name, rows in expected.paper_rows(tests, "uni", "multi").items():
@@ -159,15 +176,13 @@ def test_a_comparison_of_200_languages_is_bounded_and_says_what_it_leaves_out():
     findings = Findings(compare(read_sheets([scores])[0], "multi"))
     sections = comparison_sections(findings.comparison, {code: 1.1**at for at, code in enumerate(MANY)})
     blocks = [block for section in sections for block in section.blocks]
-    assert "in order of δ" in assert_bounded([*blocks, *findings.answer])["forest"]
+    assert "in order of δ" in assert_bounded([*blocks, *findings.for_terminal()])["forest"]
     deltas = sorted(100 * row.delta for row in findings.comparison.rows)
     assert sorted(blocks[1].draw().axes[0].lines[1].get_xdata()) == pytest.approx(deltas)
     theirs, ours = blocks[0].draw().axes[0].lines[0].get_data()
     assert sorted(ours - theirs) == pytest.approx(deltas)
-    assert "The first 20 of 200 rows; comparison.csv" in findings.summary()[0].caption
-    assert "over 200 languages" in findings.answer[0].text and "and 188 more" in places(
-        findings.comparison.rows
-    )
+    assert "The first 20 of 200 rows; comparison.csv" in findings.for_terminal()[0].caption
+    assert "over 200 languages" in findings.answer.text and "and 188 more" in places(findings.comparison.rows)
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ import sentencepiece
 from safetensors.numpy import load_file
 from scipy import stats
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics import confusion_matrix, f1_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
@@ -36,6 +37,7 @@ from xlmindic.store.models import resolve_tokenizer
 
 BASELINE, ARM = ARMS = ("multiscript", "uniscript")
 TESTS = f"{ARM} against {BASELINE}: mean ± standard deviation, in percent"
+CLASSES = "kinds: each class's F1 in percent, over all runs and languages together."
 MEANS = "Means over languages, in percent, with δ and its 95% interval"
 
 
@@ -137,6 +139,65 @@ class Run:
             place = {"task": "kinds", "language": "", "metric": "accuracy", "arm": arm}
             rows += [place | {"language": code} | dict(row) for code, row in table.iterrows()]
         return rows
+
+    def summary_row(self, arm):
+        right = dict(zip(ARMS, expected.in_percent(self.answers, *ARMS), strict=True))[arm]
+        floors = {
+            r["language"]: max(r["n-gram floor"], r["untrained floor"])
+            for r in self.floor_rows
+            if r["arm"] == arm
+        }
+        row = {"arm": arm, "mean": expected.score_cell(right, floors["mean"])}
+        row |= {code: expected.score_cell(right[[at]], floors[code]) for at, code in enumerate(LANGUAGES)}
+        row["δ"] = [self.means[0]["δ"], *self.means[0]["interval"]] if arm == ARM else "baseline"
+        words = (self.encode(arm, " ".join(self.split(code, "test").text).split()) for code in LANGUAGES)
+        fertility = np.mean([np.mean(list(map(len, own))) for own in words])
+        # A layer of width 32: its projection from 16, its 128 hidden units, and attention to 64 tokens.
+        multiply_adds = 16 * 32 + 4 * 32 * 32 + 2 * 32 * 128 + 2 * 32 * 64
+        row |= {
+            "size, M": self.arm_row(arm)["parameters"] / 1e6,
+            "MFLOP a word": 2e-6 * multiply_adds * fertility,
+        }
+        found = pd.read_csv(self.path / "geometry.csv").query(
+            "model == @arm and metric == 'retrieval' and layer == 1"
+        )
+        return row | {"tokens a word": fertility, "alignment": 100 * found.value.mean()}
+
+    def class_tables(self, order):
+        by_arm, classes = self.answers.groupby("arm"), self.answers.label.value_counts(normalize=True)
+        names = [row[0] for row in read_page(self.path / "report.html")[0][CLASSES][1:-1]]
+        assert classes[names].is_monotonic_decreasing and len(names) == len(classes)
+        rows, tables = [{"class": name, "share": 100 * classes[name]} for name in names], {}
+        rows.append({"class": "macro F1", "share": ""})
+        for arm in order:
+            both = by_arm.get_group(arm).label, by_arm.get_group(arm).prediction
+            scores = [*f1_score(*both, labels=names, average=None), f1_score(*both, average="macro")]
+            rows = [row | {arm: 100 * score} for row, score in zip(rows, scores, strict=True)]
+            matrix = 100 * confusion_matrix(*both, labels=names, normalize="true")
+            tables[f"kinds: what {arm} predicts for each true class, in percent"] = [
+                {"true class": name} | dict(zip(names, row, strict=True))
+                for name, row in zip(names, matrix, strict=True)
+            ]
+        return tables | {CLASSES: rows}
+
+    def disagreements(self):
+        right, tables = self.answers.groupby(["language", "index", "arm"]).value.mean().unstack(), {}
+        for winner, loser in (ARMS, ARMS[::-1]):
+            places, rows = right.index[(right[winner] == 1) & (right[loser] == 0)], []
+            for code, index in places[:5]:
+                text, label = self.split(code, "test").iloc[index]
+                own = self.answers.query("arm == @loser and language == @code and `index` == @index")
+                rows.append(
+                    {"language": code, "text": text, "right": label, f"{loser} says": own.prediction.min()}
+                )
+                for arm in (winner, loser):
+                    rows[-1][f"pieces of {arm}"] = " ".join(
+                        self.tokenizers[arm].id_to_piece(self.encode(arm, [text])[0])
+                    )
+            if rows:
+                caption = f"kinds: most runs of {winner} are right and most of {loser} wrong"
+                tables[f"{caption} on {len(places)} example(s)"] = rows
+        return tables
 
     def encode(self, arm, texts):
         scheme = "iso15919" if arm == ARM else ()
@@ -284,7 +345,17 @@ def test_every_table_and_sentence_of_the_page(run):
             run.conversion_row(code) for code in LANGUAGES
         ],
     }
-    said["There is no detectable difference"] = [3, run.means[0]["δ"], *run.means[0]["interval"]]
+    means = run.scores.groupby("arm").value.mean().sort_values(ascending=False, kind="stable")
+    [summary] = [each for each in read_page(run.path / "report.html")[0] if each.startswith("Test accuracy")]
+    tables |= {summary: list(map(run.summary_row, means.index)), **run.class_tables(means.index)}
+    tables |= run.disagreements()
+    said["There is no detectable difference"] = [
+        3,
+        *100 * means,
+        3,
+        run.means[0]["δ"],
+        *run.means[0]["interval"],
+    ]
     said["That no difference is found"] = -min(row["95% interval"][0] for row in run.tests)
     one_class = {f"run(s) of {arm} predict one class": run.runs_of_one_class(arm) for arm in ARMS}
     said |= {words: count for words, count in one_class.items() if count}
@@ -292,13 +363,10 @@ def test_every_table_and_sentence_of_the_page(run):
     assert max(run.characters.values()) < 1.5 * min(run.characters.values())
     paragraphs = read_page(run.path / "report.html")[1]
     said["run.json and _shared/defaults.json have every setting"] = paragraphs[-1]  # versions
-    [verdict] = [at for at, each in enumerate(paragraphs) if each.startswith("There is no detectable")]
     for arm, floor in itertools.product(ARMS, ("n-gram floor", "untrained floor")):
         *rows, mean = (row for row in run.floor_rows if row["arm"] == arm)
         under = [expected.NAMES[row["language"]] for row in rows if row["score"] <= row[floor] + 1e-6]
-        text = "".join(
-            each for each in paragraphs[:verdict] if each.startswith(f"{arm} is not above its {floor}")
-        )
+        text = "".join(each for each in paragraphs if each.startswith(f"{arm} is not above its {floor}"))
         named = re.findall("|".join([*expected.NAMES.values(), "any language"]), text)
         assert named == (["any language"] if len(under) == len(rows) else under)
         if under:
@@ -308,19 +376,19 @@ def test_every_table_and_sentence_of_the_page(run):
 
     for arm in ARMS:
         stuck = [code for code in LANGUAGES if losses[code, arm][0] >= losses[code, arm][1]]
-        text = "".join(each for each in paragraphs[:verdict] if each.startswith(f"{arm} did not get below"))
+        text = "".join(each for each in paragraphs if each.startswith(f"{arm} did not get below"))
         assert re.findall(rf"\b({'|'.join(LANGUAGES)})\b", text) == stuck
     best = [max(row[arm][0] for arm in ARMS) - 1e-6 for row in run.tests]
     guessed = [
         row["language"] for row, top in zip(test_sets, best, strict=True) if top < row["majority or chance"]
     ]
-    text = "".join(each for each in paragraphs if each.startswith("Neither arm beats"))
+    text = "".join(each for each in paragraphs if each.startswith("Neither "))
     assert [code for code in LANGUAGES if expected.NAMES[code] in text] == guessed
 
 
 def test_the_papers_tables_in_each_format(run):
     wanted = expected.paper_rows(run.tests, ARM, BASELINE)
-    assert {path.stem for path in (run.path / "tables").iterdir()} == set(wanted)
+    assert {path.stem for path in (run.path / "tables").iterdir()} == {"summary", *wanted}
     plain = {r"$\pm$": "±", r"$\delta$": "δ", r"$\rho$": "ρ", "$-$": "-", r"\textbf": ""}
     plain |= dict.fromkeys("{}\\", "")
     for name, rows in wanted.items():
@@ -365,6 +433,15 @@ def test_the_csv_files(run):
             model.draws(row.metric, row.layer, lambda *each, pair=pair: each == pair)
         )
         assert [row.value, row.low, row.high] == pytest.approx(wanted, abs=2e-6)
+
+
+def test_the_predictions_are_all_there_with_their_text(run):
+    found = xlmindic.open_run(run.path).predictions
+    keys = ["arm", "language", "seed", "index"]
+    both = found.merge(run.answers, on=keys, validate="1:1")
+    assert len(both) == len(found) == len(run.answers) and (both.is_right == both.value).all()
+    for (code, _), own in found.groupby(["language", "seed"]):
+        assert own.text.tolist() == run.split(code, "test").text.tolist() * len(ARMS)
 
 
 def test_the_terminal_has_the_pages_tables_and_answer(run, again):

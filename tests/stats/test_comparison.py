@@ -19,7 +19,7 @@ def pair(gain, *arguments, arm="uni", **more):
 
 
 def words(comparison):
-    return " ".join(block.text for block in Findings(comparison).answer)
+    return " ".join(getattr(block, "text", "") for block in Findings(comparison).for_terminal())
 
 
 def models(arm, gain, *arguments, count=3, **more):
@@ -33,8 +33,8 @@ def test_the_verdict_says_where_a_model_is_ahead_behind_or_neither():
     assert (
         "Of these pretrained models, uni is ahead of multi on news over 3 languages (+1.7, from +1.4" in text
     )
-    assert "it is ahead on news in Odia (+10.0)" in text
-    assert "it is behind on news in Tamil (-5.0)" in text
+    assert "uni is ahead on news in Odia (+10.0)" in text
+    assert "uni is behind on news in Tamil (-5.0)" in text
     assert f"a loss of up to {-100 * comparison.rows[2].interval[0]:.2f} points" in text
     assert "said of these models" in text and "no test examples" in text
     assert "helped" not in text and "hurt" not in text
@@ -127,7 +127,7 @@ def test_splits_and_protocols_are_never_pooled():
 def test_gaps_and_unlearned_tasks_are_reported():
     text = words(compare(pair(0.01, chance=0.6) + runs("multi", 0, "bn"), "multi"))
     assert "uni has no scores: news bn" in text
-    assert "Neither arm beats the majority class" in text
+    assert "Neither uni nor multi beats the majority class" in text
     assert "No other arm" in words(compare(runs("multi", 0), "multi"))
     with pytest.raises(XlmindicError, match="Did you mean 'multi'"):
         compare(pair(0.1), "mutli")
@@ -218,7 +218,7 @@ def test_metrics_are_never_averaged_together():
 
 def test_an_arm_that_always_gives_the_commonest_label_does_not_beat_it():
     scores = [dataclasses.replace(score, value=11 / 34, chance=11 / 34) for score in pair(0)]
-    assert "Neither arm beats the majority class" in words(compare(scores, "multi"))
+    assert "Neither uni nor multi beats the majority class" in words(compare(scores, "multi"))
 
 
 def test_settings_that_differ_between_the_arms_are_noted():

@@ -10,7 +10,6 @@ from xlmindic.config.evaluation import TaskConfig
 from xlmindic.config.schema import apply_overrides, build, read_toml
 from xlmindic.config.study import geometry_table
 from xlmindic.core.errors import XlmindicError
-from xlmindic.core.files import as_path, write_csv
 
 Languages = Annotated[str | None, option("A,B", "Only these languages.")]
 Rows = Annotated[int | None, typer.Option(min=1, max=10**18, metavar="N", help="Only the first N sentences.")]
@@ -150,28 +149,15 @@ def fertility(
     tokenizers: Annotated[
         list[str], typer.Argument(metavar="TOKENIZER...", help="A Hub id, a transformers folder, or RUN/ARM.")
     ],
-    data: Annotated[str, _PARALLEL],
+    data: Annotated[
+        str, option("TEXT", "Parallel sentences, as for geometry, or a text file in one language.")
+    ],
     languages: Languages = None,
     rows: Rows = None,
     scheme: Schemes = None,
     out: Annotated[str | None, option("DIR", "Also write fertility.csv here.")] = None,
 ) -> None:
     """Measure how well tokenizers serve each language."""
-    from xlmindic.core.progress import warn
-    from xlmindic.data.parallel import read_parallel
-    from xlmindic.report.terminal import print_blocks
-    from xlmindic.report.text import FERTILITY_COLUMNS, fertility_records, fertility_summary
-    from xlmindic.store.models import resolve_tokenizer
-    from xlmindic.tokenizer.fertility import measure
-    from xlmindic.tokenizer.losses import reading_warnings
-
-    sentences = read_parallel(data, _items(languages), rows).sentences
-    loaded = {name: resolve_tokenizer(name, scheme or ()) for name in tokenizers}
-    for name, tokenizer in loaded.items():
-        for warning in reading_warnings(tokenizer, name, sentences):
-            warn(warning)
-    qualities = {name: measure(tokenizer, sentences) for name, tokenizer in loaded.items()}
-    for name, quality in qualities.items():
-        print_blocks(fertility_summary(name, loaded[name].vocab_size, quality))
-    if out:
-        write_csv(as_path(out) / "fertility.csv", FERTILITY_COLUMNS, fertility_records(qualities))
+    api.fertility(
+        tokenizers, data, languages=_items(languages), rows=rows, scheme=scheme or (), out=out, show=True
+    )

@@ -131,13 +131,14 @@ _TABLES |= {
     "tasks": TaskConfig,
     "geometry": GeometryConfig,
 }
-_STUDY_KEYS = ("name", "note", "baseline", "language_groups", "arms", "sizes")
+_STUDY_KEYS = ("name", "note", "quote_examples", "baseline", "language_groups", "arms", "sizes")
 
 
 @dataclass(frozen=True)
 class _Heading:
     name: FolderName
     note: str = ""
+    quote_examples: Flag = True
     baseline: str | None = None
     language_groups: dict[str, Many[LanguageCode]] = field(default_factory=dict)
 
@@ -159,6 +160,7 @@ class Study:
     language_groups: dict[str, Many[str]] = field(default_factory=dict)
     sizes: dict[str, Size] = field(default_factory=dict)
     chosen: dict[str, dict[str, Any]] = field(default_factory=dict)  # for each arm, by their dotted keys
+    quote_examples: bool = True  # of the test sets, in the report
 
     def choose_arms(self, name: str | None, seed: int | None = None) -> list[str]:
         if name is not None and name not in self.arms:
@@ -214,7 +216,16 @@ def _build(table: dict[str, Any], source: str, defaults: Defaults) -> Study:
     )
     _check_groups(heading.language_groups, arms)
     baseline = next(iter(sizes.values())).baseline if sizes else baseline
-    return Study(heading.name, heading.note, baseline, arms, heading.language_groups, sizes, chosen)
+    return Study(
+        heading.name,
+        heading.note,
+        baseline,
+        arms,
+        heading.language_groups,
+        sizes,
+        chosen,
+        heading.quote_examples,
+    )
 
 
 def _named_tables(key: str, tables: Any, example: str) -> dict[str, Any]:

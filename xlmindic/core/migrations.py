@@ -134,7 +134,7 @@ def _run(record: Json) -> Json:
     floors = _floors(record.get("normaliser", 1))
     # A study that had no such key was whole without any.
     arms = {name: _arm({"floors": []} | arm, floors) for name, arm in record["study"]["arms"].items()}
-    return record | {"study": record["study"] | {"arms": arms}}
+    return record | {"study": record["study"] | {"arms": arms, "quote_examples": True}}
 
 
 def _pretraining(record: Json) -> Json:

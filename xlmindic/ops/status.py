@@ -95,6 +95,7 @@ class _Reader:
         logged = [model for model in self.begun if f"{model}/{LOG}" in self.files]
         ends = contents.contents_of([f"{model}/{LOG}" for model in logged], _LOG_BYTES)
         logs = (parse_log(end or b"")[0] for end in ends)  # the first line may have lost its start
+        logs = ([each for each in log if each["step"]] for log in logs)  # step 0 has only held-out scores
         self.logs = {model: log for model, log in zip(logged, logs, strict=True) if log}
 
     def status(self) -> Status:

@@ -69,7 +69,8 @@ class TrainingLog:
             return
         if self._earlier is None:
             # Steps after the checkpoint are running again, and must not be logged twice.
-            self._earlier = [each for each in read_log(self._folder) if each["step"] <= self._resumed_at]
+            earlier = read_log(self._folder) if self._resumed_at else []
+            self._earlier = [each for each in earlier if each["step"] <= self._resumed_at]
             self._lines, self._events = list(map(_line, self._earlier)), [_event_bytes(self._earlier)]
         new = added[len(self._lines) - len(self._earlier) :]
         self._events.append(_event_bytes(new))

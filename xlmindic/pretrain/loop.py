@@ -134,6 +134,10 @@ def _train(job: Job, state: TrainState, checkpoints: Checkpoints, log: TrainingL
     constants = place(
         Constants(np.int32(job.seed), job.word_starts, job.learning_pieces), replicated(program.mesh)
     )
+    if program.continued and not (first or job.before) and isinstance(job.corpus, PackedCorpus):
+        start = {"step": 0, "held_out": held_out_scores(program, state.weights, job.corpus, constants)}
+        if log:
+            log.add(start)
     monitor = Monitor(program)
     how = {"attention": program.compute.kernel.name, "microbatches": program.microbatches}
 

@@ -7,6 +7,7 @@ from xlmindic.core.languages import lookup_language
 from xlmindic.core.words import joined, some_of
 from xlmindic.report.page import Paragraph
 from xlmindic.report.tables import gain, gain_span, points, units
+from xlmindic.stats.cautions import Caution
 from xlmindic.stats.comparison import Comparison
 from xlmindic.stats.contrast import (
     AHEAD,
@@ -21,6 +22,7 @@ from xlmindic.stats.contrast import (
 )
 from xlmindic.stats.means import GroupMean
 from xlmindic.stats.metric_names import metric_named
+from xlmindic.stats.summary import TaskSummary
 
 _SENTENCES = {
     HELPED: "Against {baseline}, {arm} helped on {places}.",
@@ -32,8 +34,11 @@ _SENTENCES = {
     TOO_FEW_EXAMPLES: "Too few unseen examples remain to compare {arm} with {baseline} on {places}.",
     NOT_TESTED: "Nothing shows how scores vary, so {arm} is not tested against {baseline} on {places}.",
 }
-_BY_LANGUAGE = {HELPED: "it helped", HURT: "it hurt", AHEAD: "it is ahead", BEHIND: "it is behind"}
-_BY_LANGUAGE |= {UNDETECTED: "no difference was detected", TOO_FEW: "there are too few seeds"}
+_BY_LANGUAGE = {HELPED: "{} helped", HURT: "{} hurt", AHEAD: "{} is ahead", BEHIND: "{} is behind"}
+_BY_LANGUAGE |= {UNDETECTED: "no difference was detected for {}", TOO_FEW: "{} has too few seeds"}
+_VERBS = {HELPED: ("helped",) * 2, HURT: ("hurt",) * 2}
+_VERBS |= {AHEAD: ("is ahead", "are ahead"), BEHIND: ("is behind", "are behind")}
+_MOST_SPELT_OUT, _MOST_CLAUSES = 2, 4
 _SECOND = "A second metric on the same predictions counts neither in this answer nor in Holm's correction."
 _OF_MODELS = (
     "Where an arm was pretrained once, another pretraining run could come out otherwise. So ahead and behind "
@@ -43,18 +48,91 @@ _OF_MODELS = (
 _MOST_NAMED = 12  # tasks in a sentence, and languages of each
 
 
-def verdict(comparison: Comparison) -> list[Paragraph]:
-    rows, means = [row for row in comparison.rows if row.headline], comparison.means
-    by_arm = group_by(rows, lambda row: row.arm)
-    blocks = [
-        block
-        for arm, own in group_by(means, lambda mean: mean.contrast.arm).items()
-        for block in _about_arm(own, by_arm[arm])
-    ]
-    if not blocks:
-        blocks = [Paragraph(f"No other arm has scores to compare with {comparison.baseline}.", "lead")]
-    blocks += [Paragraph(text, "note") for text in (_method(comparison, rows) if rows else ())]
-    return [*blocks, *(Paragraph(note, "warning") for note in comparison.notes)]
+def answer(comparison: Comparison, tasks: Sequence[TaskSummary], pairs: Sequence[GroupMean]) -> Paragraph:
+    """Which arm is best, how each stands to the baseline, and whether the best two can be told apart."""
+    ranked = [task for task in tasks if task.averaged]
+    sentences = [_ranking(ranked)] if ranked else []
+    if not comparison.means:
+        sentences.append(f"No other arm has scores to compare with {comparison.baseline}.")
+    elif len(comparison.means) <= _MOST_SPELT_OUT:
+        sentences += map(_lead, _by_arm(comparison).values())
+    else:
+        sentences.append(_against_baseline(comparison))
+    if len(ranked) == 1 and comparison.baseline not in (two := {each.arm for each in ranked[0].arms[:2]}):
+        sentences += (_lead([pair]) for pair in pairs if {pair.contrast.arm, pair.baseline} == two)
+    return Paragraph(" ".join(sentences), "lead")
+
+
+def _ranking(tasks: Sequence[TaskSummary]) -> str:
+    if len(tasks) > 1:
+        if len(tasks[0].arms) == 1:
+            return f"{tasks[0].arms[0].arm} was scored on {len(tasks):,} tasks."
+        wins = sorted(group_by(tasks, _best).items(), key=lambda each: -len(each[1]))
+        parts = [f"{arm} on {_tasks_named([t.task for t in own], len(tasks))}" for arm, own in wins[:3]]
+        return f"The best mean score is that of {'; '.join(parts)}."
+    [task] = tasks
+    first, *rest = (f"{a.arm} ({points(a.mean.value, task.metric, digits=1)})" for a in task.arms if a.mean)
+    where = f"On {task.task} {_over(task.averaged)}"
+    if not rest:
+        return f"{where}, the score is that of {first}."
+    if _best(task) != task.arms[0].arm:
+        return f"{where}, the best arms tie: {some_of([first, *rest], 4)}."
+    return f"{where}, {first} scores best, and then {some_of(rest, 3)}."
+
+
+def _best(task: TaskSummary) -> str:
+    means = {each.arm: round(each.mean.value, 9) for each in task.arms if each.mean}
+    return some_of([arm for arm, mean in means.items() if mean == means[task.arms[0].arm]], 3)
+
+
+def _tasks_named(names: Sequence[str], count: int) -> str:
+    if len(names) == count > 1:
+        return "both tasks" if count == 2 else f"all {count:,} tasks"
+    return joined(names) if len(names) <= 2 else f"{len(names):,} of {count:,} tasks"
+
+
+def _against_baseline(comparison: Comparison) -> str:
+    """Of many means, only which arms differ. The table has each δ."""
+    rows, parts = [mean.contrast for mean in comparison.means], []
+    count = len({(row.task, row.metric) for row in rows})
+    for outcome, verbs in _VERBS.items():
+        tasks = group_by((row for row in rows if row.outcome == outcome), lambda row: row.arm)
+        named = {arm: _tasks_named(list(map(_task_name, own)), count) for arm, own in tasks.items()}
+        for where, arms in group_by(named, named.__getitem__).items():
+            parts.append(f"{some_of(arms, 4)} {verbs[len(arms) > 1]}" + f" on {where}" * (count > 1))
+    rest = {row.outcome for row in rows} - _VERBS.keys()
+    if len(parts) > _MOST_CLAUSES:
+        parts[_MOST_CLAUSES:] = ["more differences are marked in the table"]
+    elif rest:
+        other = "other " * bool(parts)
+        untested = f"no {other}difference could be tested"
+        parts.append(f"no {other}difference was detected" if UNDETECTED in rest else untested)
+    return f"Against {comparison.baseline}, {'; '.join(parts)}."
+
+
+def _by_arm(comparison: Comparison) -> dict[str, list[GroupMean]]:
+    return group_by(comparison.means, lambda mean: mean.contrast.arm)
+
+
+def details(comparison: Comparison) -> list[Paragraph]:
+    """Each arm in single languages, and the method."""
+    rows = [row for row in comparison.rows if row.headline]
+    by_arm, blocks = group_by(rows, lambda row: row.arm), list[Paragraph]()
+    for arm, means in _by_arm(comparison).items():
+        blocks += [Paragraph(_lead(means))] if len(comparison.means) > _MOST_SPELT_OUT else []
+        blocks += _in_languages(means, by_arm[arm])
+    return [*blocks, *(Paragraph(text, "note") for text in (_method(comparison, rows) if rows else ()))]
+
+
+def warnings(comparison: Comparison) -> Iterator[Paragraph]:
+    for arm, rows in group_by((row for row in comparison.rows if row.headline), lambda row: row.arm).items():
+        if unlearned := list(filter(_is_at_chance, rows)):
+            text = f"Neither {arm} nor {comparison.baseline} beats the majority class or chance on "
+            text += f"{places(unlearned)}."
+            where, arms = {(row.task, row.language) for row in unlearned}, [comparison.baseline, arm]
+            subject = "Not above the majority class or chance"
+            yield Paragraph(Caution(text, subject, arms, where, len(unlearned) == len(rows)), "warning")
+    yield from (Paragraph(note, "warning") for note in comparison.notes)
 
 
 def _method(comparison: Comparison, rows: Sequence[Contrast]) -> Iterator[str]:
@@ -126,15 +204,19 @@ def _listed(parts: Sequence[str]) -> str:
     return "; ".join([*parts[:_MOST_NAMED], *more])
 
 
-def _about_arm(means: Sequence[GroupMean], rows: Sequence[Contrast]) -> Iterator[Paragraph]:
-    names = {"arm": rows[0].arm, "baseline": means[0].baseline}
+def _lead(means: Sequence[GroupMean]) -> str:
+    """Of one arm against one other."""
+    names = {"arm": means[0].contrast.arm, "baseline": means[0].baseline}
     by_outcome = group_by(means, lambda mean: mean.contrast.outcome)
-    sentences = (
+    return " ".join(
         text.format(places=_listed(list(map(_mean_place, by_outcome[outcome]))), **names)
         for outcome, text in _SENTENCES.items()
         if outcome in by_outcome
     )
-    yield Paragraph(" ".join(sentences), "lead")
+
+
+def _in_languages(means: Sequence[GroupMean], rows: Sequence[Contrast]) -> Iterator[Paragraph]:
+    by_outcome = group_by(means, lambda mean: mean.contrast.outcome)
     told = {(m.contrast.task, m.contrast.metric, m.languages[0]) for m in means if len(m.languages) == 1}
     told |= {
         (m.contrast.task, m.contrast.metric, c) for m in by_outcome.get(TOO_FEW, ()) for c in m.languages
@@ -142,19 +224,21 @@ def _about_arm(means: Sequence[GroupMean], rows: Sequence[Contrast]) -> Iterator
     languages = group_by((r for r in rows if (r.task, r.metric, r.language) not in told), lambda r: r.outcome)
     for outcome, text in _BY_LANGUAGE.items():
         if outcome in languages:
-            yield Paragraph(f"In single languages, {text} on {places(languages[outcome], _gain)}.")
+            yield Paragraph(
+                f"In single languages, {text.format(rows[0].arm)} on {places(languages[outcome], _gain)}."
+            )
     if undecided := [row for row in rows if row.interval and not row.is_significant]:
         yield Paragraph(
             f"That no difference is found in a language does not show there is none. {worst_loss(undecided)}"
         )
-    if unlearned := list(filter(_is_at_chance, rows)):
-        yield Paragraph(f"Neither arm beats the majority class or chance on {places(unlearned)}.", "warning")
 
 
 def _mean_place(mean: GroupMean) -> str:
-    row, (first, *more) = mean.contrast, mean.languages
-    where = f"over {len(mean.languages):,} languages" if more else f"in {language_name(first)}"
-    return f"{_task_name(row)} {where}{_gain_and_interval(row)}"
+    return f"{_task_name(mean.contrast)} {_over(mean.languages)}{_gain_and_interval(mean.contrast)}"
+
+
+def _over(codes: Sequence[str]) -> str:
+    return f"over {len(codes):,} languages" if codes[1:] else f"in {language_name(codes[0])}"
 
 
 def _gain(row: Contrast) -> str:

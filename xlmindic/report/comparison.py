@@ -8,22 +8,31 @@ from functools import partial
 from xlmindic.config.study import ALL_LANGUAGES
 from xlmindic.core.files import AnyPath, as_path, write_csv
 from xlmindic.core.groups import group_by
+from xlmindic.report import answer, tables
 from xlmindic.report import comparison_figures as figures
-from xlmindic.report import tables
-from xlmindic.report.answer import places, verdict, worst_loss
+from xlmindic.report.answer import places, worst_loss
+from xlmindic.report.cautions import Cautions
 from xlmindic.report.comparison_figures import by_task
+from xlmindic.report.floors import floor_warnings
 from xlmindic.report.page import Block, Figure, Paragraph, Section, Table, remove_figure, write_page
 from xlmindic.report.paper_tables import write_paper_tables
+from xlmindic.report.summary import ArmFacts, Summary
 from xlmindic.report.tables import CELLS, NOTHING, count, gain, gain_span, mean_and_sd, p_value, points, units
 from xlmindic.report.terminal import shortened
-from xlmindic.stats.comparison import COLUMNS, Comparison, records
+from xlmindic.stats.cautions import UNEQUAL, Caution
+from xlmindic.stats.comparison import COLUMNS, Comparison, pairwise, records
 from xlmindic.stats.contrast import Contrast
 from xlmindic.stats.corpus_sizes import LEAST_RANGE, best_resourced, sizes_differ
 from xlmindic.stats.floors import Standing
 from xlmindic.stats.means import GroupMean, write_means
 from xlmindic.stats.significance import rank_correlation
+from xlmindic.stats.summary import TaskSummary, summarise
 
 _MARKS = "Bars are 95% intervals, each taken alone. A mark is hollow unless it was tested and is significant."
+_PAIRS = (
+    "A pair without the baseline is corrected for the number of all pairs. For single languages, or past "
+    "twelve arms, give scores.csv to xlmindic compare with another --baseline."
+)
 _GAIN_FIGURE = "gain_by_corpus_size"
 _MOST_LISTED = 12  # languages in a cell
 
@@ -36,47 +45,99 @@ class Findings:
 
     comparison: Comparison
     groups: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)  # of languages
+    standings: Sequence[Standing] = ()
 
     @functools.cached_property
     def means(self) -> list[GroupMean]:
         return self.comparison.group_means(self.groups)
 
     @functools.cached_property
-    def answer(self) -> list[Paragraph]:
+    def pairs(self) -> list[GroupMean]:
+        return pairwise(self.comparison)
+
+    @functools.cached_property
+    def tasks(self) -> list[TaskSummary]:
+        return summarise(self.comparison.cells, self.standings)
+
+    @functools.cached_property
+    def answer(self) -> Paragraph:
+        return answer.answer(self.comparison, self.tasks, self.pairs)
+
+    @functools.cached_property
+    def warnings(self) -> list[Paragraph]:
         uneven = list(dict.fromkeys(mean.contrast.task for mean in self.means if not mean.is_by_run))
         text = "some runs lack a language, so the mean is of each language's mean, and its interval is wider."
-        return [*verdict(self.comparison), *(Paragraph(f"On {task} {text}", "warning") for task in uneven)]
+        own = (Paragraph(Caution(f"On {task} {text}", UNEQUAL), "warning") for task in uneven)
+        return [*floor_warnings(self.standings), *answer.warnings(self.comparison), *own]
 
-    def summary(self, warnings: Sequence[Block] = ()) -> list[Block]:
-        """For the terminal: each arm's tests, the means over languages, and the answer."""
+    def for_terminal(self, warnings: Sequence[Block] = ()) -> list[Block]:
+        """The answer comes last, where it does not scroll away."""
         tests = [
             shortened(_tests_table(self.comparison, arm), "comparison.csv") for arm in self.comparison.arms
         ]
         means = [shortened(_means_table(self.means), "means.csv")] if self.means else []
-        return [*tests, *means, *warnings, *self.answer]
+        return [*tests, *means, *answer.details(self.comparison), *warnings, *self.warnings, self.answer]
+
+    def summary(self, facts: Mapping[str, ArmFacts], warnings: Sequence[Paragraph] = ()) -> Summary:
+        cautions = Cautions([*warnings, *self.warnings], {a.arm for task in self.tasks for a in task.arms})
+        return Summary(self.tasks, self.comparison, facts, cautions)
+
+    def first_screen(self, summary: Summary) -> list[Block]:
+        before, after = (summary.cautions.folds(overturning) for overturning in (True, False))
+        return [*before, self.answer, summary.first_screen(), *after]
+
+    def details(self, notes: Sequence[str] = ()) -> list[Section]:
+        blocks = [*answer.details(self.comparison), *(Paragraph(text, "note") for text in notes)]
+        sections = [Section("Single languages, and the method", blocks)] * bool(blocks)
+        if len(self.comparison.arms) > 1:
+            sections.append(Section("Any two arms", [_pairs_table(self.pairs), Paragraph(_PAIRS, "note")]))
+        return [*sections, *means_sections(self.means)]
 
 
 def write_comparison(
     out: AnyPath, findings: Findings, sizes: CorpusSizes = None, accounts: Sequence[str] = ()
 ) -> None:
     """The comparison's tables, and a report of it alone. `accounts` say how its files were read."""
-    comparison = findings.comparison
-    write_comparison_tables(out, findings, sizes)
-    sections = [Section("The answer", [*findings.answer, *(Paragraph(text, "note") for text in accounts)])]
-    sections += [*means_sections(findings.means), *comparison_sections(comparison, sizes)]
+    comparison, summary = findings.comparison, findings.summary({})
+    write_comparison_tables(out, findings, summary, sizes)
+    sections = [Section("The answer", findings.first_screen(summary)), *findings.details(accounts)]
+    sections += comparison_sections(comparison, sizes)
     arms = [comparison.baseline, *comparison.arms]
     write_page(as_path(out) / "report.html", f"Comparison with {comparison.baseline}", sections, arms)
 
 
 def write_comparison_tables(
-    out: AnyPath, findings: Findings, sizes: CorpusSizes = None, standings: Sequence[Standing] = ()
+    out: AnyPath, findings: Findings, summary: Summary, sizes: CorpusSizes = None
 ) -> None:
-    """comparison.csv, means.csv, and the paper's tables under tables/."""
+    """comparison.csv, means.csv, pairs.csv, and those under tables/."""
     out, comparison = as_path(out), findings.comparison
     write_csv(out / "comparison.csv", COLUMNS, records(comparison, sizes))
     write_means(out / "means.csv", findings.means)
-    write_paper_tables(out / "tables", comparison, standings)
+    write_means(out / "pairs.csv", findings.pairs)
+    summary.write(out)
+    write_paper_tables(out / "tables", comparison, findings.standings)
     remove_figure(out, _GAIN_FIGURE)  # the next page may have none
+
+
+def _pairs_table(pairs: Sequence[GroupMean]) -> Table:
+    rows = [
+        [
+            row.task,
+            row.metric,
+            row.arm,
+            pair.baseline,
+            gain(row),
+            gain_span(row) or NOTHING,
+            p_value(row.p_holm),
+            row.outcome,
+        ]
+        for own in group_by(pairs, lambda pair: pair.contrast.task).values()
+        for pair, row in ((pair, pair.contrast) for pair in own)
+    ]
+    columns = ["task", "metric", "arm", "against", "δ", "interval", "p (Holm)", "outcome"]
+    return Table(
+        f"Every two arms, on the mean over languages, {units(p.contrast for p in pairs)}", columns, rows
+    )
 
 
 def comparison_sections(comparison: Comparison, corpus_sizes: CorpusSizes = None) -> list[Section]:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's palette. Markers and dashes repeat what colour says, and take over past eight series.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+# From Paul Tol's muted palette, so that a language is not taken for an arm.
+_LANGUAGE_COLOURS = ("#332288", "#999933", "#882255", "#44AA99", "#AA4499", "#117733", "#DDCC77", "#663300")
 _MARKERS = "os^DvP*X<>h"
 _DASHES = ("-", "--", "-.", ":")
 MOST_SERIES = len(_COLOURS)  # arms or models in one figure
@@ -27,13 +29,17 @@ T = TypeVar("T")
 _PAGE_ARMS: ContextVar[Sequence[str]] = ContextVar("arms", default=())
 
 
-def series(index: int) -> dict[str, Any]:
-    """Keyword arguments of `plot` for the index-th language or arm."""
+def series(index: int, colours: Sequence[str] = _COLOURS) -> dict[str, Any]:
+    """Keyword arguments of `plot` for the index-th arm."""
     return {
-        "color": _COLOURS[index % len(_COLOURS)],
+        "color": colours[index % len(colours)],
         "marker": _MARKERS[index % len(_MARKERS)],
         "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)],
     }
+
+
+def language_look(index: int) -> dict[str, Any]:
+    return series(index, _LANGUAGE_COLOURS)
 
 
 @contextlib.contextmanager

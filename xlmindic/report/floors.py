@@ -14,6 +14,7 @@ from xlmindic.report.answer import language_name
 from xlmindic.report.figures import MOST_SERIES, arm_looks, aside, legend, name_rows, only_first, panels
 from xlmindic.report.page import Figure, Paragraph, Section, Table
 from xlmindic.report.tables import FLOOR_NAMES, points
+from xlmindic.stats.cautions import Caution
 from xlmindic.stats.floors import FloorScore, Standing
 
 if TYPE_CHECKING:
@@ -34,7 +35,12 @@ def floor_warnings(standings: Sequence[Standing]) -> list[Paragraph]:
             if places := [place for rows in tasks if (place := _shortfall(rows, floor))]:
                 more = [f"and on {len(places) - _MOST_PANELS:,} more tasks"] * (len(places) > _MOST_PANELS)
                 text = f"{arm} is not above its {name} {'; '.join([*places[:_MOST_PANELS], *more])}."
-                found.append(Paragraph(text, "warning"))
+                rows = [row for each in tasks for row in (*each, _mean(each))]
+                under = {(r.task, r.language * (r.language != _MEAN)) for r in rows if not r.is_above(floor)}
+                is_grave = not any(_mean(each).is_above(floor) for each in tasks)
+                found.append(
+                    Paragraph(Caution(text, f"Not above the {name}", [arm], under, is_grave), "warning")
+                )
     return found
 
 

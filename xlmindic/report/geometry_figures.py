@@ -14,7 +14,7 @@ from xlmindic.core.groups import group_by
 from xlmindic.core.languages import find_language
 from xlmindic.geometry import equality
 from xlmindic.geometry.result import Geometry
-from xlmindic.report.figures import MOST_NAMED, arm_looks, aside, legend, panels, series, spread
+from xlmindic.report.figures import MOST_NAMED, arm_looks, aside, language_look, legend, panels, spread
 from xlmindic.report.page import Widget
 
 if TYPE_CHECKING:
@@ -86,11 +86,11 @@ def cka_by_language(models: Sequence[Geometry]) -> Figure:
             marker = "_" * (len(model.layers) == 1)
             panel.plot(model.layers, np.transpose(others), color="#D0D0D0", linewidth=0.5, marker=marker)
         for index, code in enumerate(named):
-            look = _line(model, series(index))
+            look = _line(model, language_look(index))
             panel.plot(model.layers, equality.by_layer(model, metric, code), linewidth=1, **look)
         panel.set(title=textwrap.fill(model.name, _TITLE_WIDTH), ylabel=METRIC_NAMES[metric])
     _label_layers(axes[-2:])
-    legend(figure, [(code, series(index) | {"markersize": 3}) for index, code in enumerate(named)])
+    legend(figure, [(code, language_look(index) | {"markersize": 3}) for index, code in enumerate(named)])
     return figure
 
 
@@ -246,7 +246,7 @@ def pca_figure(models: Sequence[Geometry], group: int) -> Figure:
         panel = figure.add_subplot(rows, columns, index + 1, projection="3d")
         projection = model.projections[group]
         for place, code in enumerate(codes):
-            panel.plot(*np.transpose(projection.points[code]), **series(place) | _CLOUD)
+            panel.plot(*np.transpose(projection.points[code]), **language_look(place) | _CLOUD)
         for number, (axis, share) in enumerate(zip("xyz", projection.shares, strict=True), 1):
             getattr(panel, f"set_{axis}label")(f"PC{number} ({share:.0%})", labelpad=-2)
         panel.locator_params(nbins=4)
@@ -265,7 +265,7 @@ def flat_pca_figure(models: Sequence[Geometry], group: int) -> Figure:
     for panel, (model, pair) in zip(axes, itertools.product(models, pairs), strict=True):
         projection = model.projections[group]
         for place, code in enumerate(codes):
-            panel.plot(*np.transpose(projection.points[code])[list(pair)], **series(place) | _CLOUD)
+            panel.plot(*np.transpose(projection.points[code])[list(pair)], **language_look(place) | _CLOUD)
         across, up = (f"PC{at + 1} ({projection.shares[at]:.0%})" for at in pair)
         panel.set(xlabel=across, ylabel=up, title=textwrap.fill(model.name, _TITLE_WIDTH))
     _cloud_legend(figure, codes)
@@ -273,7 +273,7 @@ def flat_pca_figure(models: Sequence[Geometry], group: int) -> Figure:
 
 
 def _cloud_legend(figure: Figure, codes: Sequence[str]) -> None:
-    legend(figure, [(code, series(place) | {"linestyle": "none"}) for place, code in enumerate(codes)])
+    legend(figure, [(code, language_look(place) | {"linestyle": "none"}) for place, code in enumerate(codes)])
 
 
 def pca_widget(models: Sequence[Geometry], group: int) -> Widget:
@@ -284,5 +284,5 @@ def pca_widget(models: Sequence[Geometry], group: int) -> Widget:
         reach = max(np.linalg.norm(points[code], axis=1).max() for code in codes) or 1
         clouds = [np.rint(np.divide(points[code], reach) * 1000).astype(int).tolist() for code in codes]
         views.append({"title": f"{model.name}, layer {model.layers[-1]}", "clouds": clouds})
-    languages = [{"code": code, "colour": series(index)["color"]} for index, code in enumerate(codes)]
+    languages = [{"code": code, "colour": language_look(index)["color"]} for index, code in enumerate(codes)]
     return Widget("pca.html", {"languages": languages, "views": views})

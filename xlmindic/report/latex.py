@@ -5,14 +5,14 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from xlmindic.report.page import Table
+from xlmindic.report.page import Cell, Table
 from xlmindic.text.pipeline import Pipeline
 
 _ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": "$<$", ">": "$>$", "±": r"$\pm$", "δ": r"$\delta$", "ρ": r"$\rho$", "[": "{[}", "]": "{]}"}
-    | {"*": "{*}", "\n": " ", "↓": r"$\downarrow$", "↑": r"$\uparrow$", "†": r"$\dagger$"}
+    | {"*": "{*}", "\n": " ", "–": "--", "↓": r"$\downarrow$", "↑": r"$\uparrow$", "†": r"$\dagger$"}
 )
 _INDIC = re.compile("[\u0600-\u06ff\u0900-\u0dff][\u0600-\u06ff\u0900-\u0dff\u200c\u200d]*")
 # LaTeX has no ring or two dots below a letter, so those are a dot.
@@ -20,12 +20,6 @@ _ACCENTS = dict(zip("\u0301\u0302\u0303\u0304\u0306\u0307\u030c\u0310", "'^~=u.v
 _ACCENTS |= dict(zip("\u0323\u0324\u0325\u0331\u035f", "dddbb", strict=True))
 _MOST_COLUMNS, _MOST_ROWS = 14, 60  # that can still be read on one page
 _MOST_WAITING = 10  # LaTeX holds only so many floats
-
-
-class Mean(str):
-    """A cell with an arm's score, which is bold if it is the best and has a dagger if significant."""
-
-    is_best = is_significant = False
 
 
 def latex(table: Table, label: str, named_columns: int) -> str:
@@ -73,7 +67,7 @@ def _line(cells: Sequence[str]) -> str:
 
 def _cell(cell: str) -> str:
     text = re.sub(r"(?<![\w.-])-(?=\d)", "$-$", _escaped(cell))
-    if not isinstance(cell, Mean):
+    if not isinstance(cell, Cell):
         return text
     return (rf"\textbf{{{text}}}" if cell.is_best else text) + r"\rlap{$^\dagger$}" * cell.is_significant
 

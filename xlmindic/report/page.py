@@ -36,16 +36,24 @@ class Paragraph:
     style: str = "plain"  # or "lead", "note", "warning"
 
 
+class Cell(str):
+    """Its text has all that it says. A page sets `main` large, and the rest small."""
+
+    main = detail = marks = ""
+    is_best = is_significant = False
+
+
 @dataclass(frozen=True)
 class Table:
     caption: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str]]
     folded: bool = False  # a long table opens on a click
+    style: str = ""  # or "prose", whose cells wrap; "answer" or "answer narrow", whose cells may be `Cell`s
 
     def cut(self, rows: int, where: str) -> "Table":
         caption = f"{self.caption}. The first {rows:,} of {len(self.rows):,} rows; {where} has them all"
-        return Table(caption, self.columns, self.rows[:rows])
+        return Table(caption, self.columns, self.rows[:rows], style=self.style)
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,16 @@ class Widget:
     data: Any
 
 
-Block = Paragraph | Table | Figure | Widget
+@dataclass(frozen=True)
+class Fold:
+    """One line, which opens on a click to show its paragraphs."""
+
+    title: str
+    paragraphs: Sequence[Paragraph]
+    style: str = "note"  # or "warning"
+
+
+Block = Paragraph | Table | Figure | Widget | Fold
 
 
 @dataclass(frozen=True)
@@ -77,7 +94,7 @@ def write_page(
 ) -> list[UPath]:
     """Write the page. Returns the files beside it: figures as PDF and PNG, and tables too long for it.
 
-    `arms` take the colours in their order.
+    The first section is the answer, and the others are folded. `arms` take the colours in their order.
     """
     import jinja2
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from xlmindic.core.files import AnyPath, as_path, write_csv, write_text
 from xlmindic.core.groups import group_by
-from xlmindic.report.latex import Mean, latex
-from xlmindic.report.page import Table
+from xlmindic.report.latex import latex
+from xlmindic.report.page import Cell, Table
 from xlmindic.report.tables import CELLS, FLOOR_NAMES, NOTHING, mean_and_sd, points, units, whole_split
 from xlmindic.stats.comparison import Comparison
 from xlmindic.stats.contrast import EXAMPLES, Contrast, Sample, is_zero_shot
@@ -49,7 +49,7 @@ def write_paper_tables(folder: AnyPath, comparison: Comparison, standings: Seque
                 path.unlink(missing_ok=True)
             continue
         table = _Builder(layout, comparison.baseline, ()).table()
-        write_text(markdown, _markdown(table))
+        write_text(markdown, as_markdown(table))
         write_csv(csv, table.columns, [dict(zip(table.columns, row, strict=True)) for row in table.rows])
         notes = [layout.caption, _runs(layout.rows), _MARKS * layout.has_scores]
         notes.append(_UNSEEN * (layout.has_scores and _has_seen(layout.rows)))
@@ -107,10 +107,10 @@ class _Builder:
     def table(self) -> Table:
         return self._wide() if self.layout.is_wide else self._long()
 
-    def _score(self, row: Contrast, sample: Sample) -> Mean:
+    def _score(self, row: Contrast, sample: Sample) -> Cell:
         rivals = self.rivals[row.task, row.language, row.metric]
         best = max(row.sign * side.mean for each in rivals for side in (each.of_arm, each.of_baseline))
-        cell = Mean(mean_and_sd(sample))
+        cell = Cell(mean_and_sd(sample))
         cell.is_best = points(sample.mean, row.metric) == points(row.sign * best, row.metric)
         cell.is_significant = sample is row.of_arm and row.is_significant
         return cell
@@ -177,19 +177,19 @@ class _Builder:
                     mean = statistics.fmean(known) if len(known) == len(values) else None
                     yield f"{label} of {name}", [points(v, metric) for v in values], points(mean, metric)
 
-    def _average(self, block: Sequence[Contrast], mean: float) -> Mean:
+    def _average(self, block: Sequence[Contrast], mean: float) -> Cell:
         """It competes with the arms that have all of these languages."""
         metric = block[0].metric
         rows = [rival for row in block for rival in self.rivals[row.task, row.language, row.metric]]
         whole = [own for own in group_by(rows, lambda row: row.arm).values() if len(own) == len(block)]
         means = [statistics.fmean(row.of_arm.mean for row in own) for own in whole]
         means.append(statistics.fmean(row.of_baseline.mean for row in block))
-        cell = Mean(points(mean, metric))
+        cell = Cell(points(mean, metric))
         cell.is_best = cell == points((max if metric_named(metric).sign > 0 else min)(means), metric)
         return cell
 
 
-def _markdown(table: Table) -> str:
+def as_markdown(table: Table) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text.replace("\n", " "))
 

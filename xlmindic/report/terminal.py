@@ -6,7 +6,7 @@ from rich import box, table
 from rich.console import Console
 
 from xlmindic.core.progress import warn
-from xlmindic.report.page import Block, Paragraph, Table
+from xlmindic.report.page import Block, Fold, Paragraph, Table
 
 _MOST_ROWS, _ROWS_OF_A_CUT = 100, 20
 
@@ -17,6 +17,8 @@ def print_blocks(blocks: Iterable[Block]) -> None:
             print_table(block.caption, block.columns, block.rows)
         elif isinstance(block, Paragraph):
             print(block.text)
+        elif isinstance(block, Fold):
+            print_blocks(block.paragraphs)
 
 
 def shortened(whole: Table, where: str) -> Table:

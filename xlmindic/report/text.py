@@ -12,6 +12,7 @@ from xlmindic.pretrain.batches import Exposure
 from xlmindic.report.figures import MOST_NAMED, MOST_SERIES, arm_looks, legend, only_first, panels
 from xlmindic.report.page import Block, Figure, Table
 from xlmindic.tokenizer.fertility import LanguageQuality, TokenizerQuality
+from xlmindic.tokenizer.losses import MANY_UNKNOWN
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -114,6 +115,8 @@ def fertility_records(qualities: Mapping[str, TokenizerQuality]) -> Iterator[dic
 def fertility_blocks(qualities: Mapping[str, TokenizerQuality], text: str) -> list[Block]:
     caption = f"Pieces per word, each word encoded alone, and words kept whole, on {text}."
     caption += only_first(MOST_SERIES, len(qualities), "arms")
+    if any(own.unknown >= MANY_UNKNOWN for each in qualities.values() for own in each.languages.values()):
+        caption += " A cross marks many unknown tokens. Fertility is then low because words are lost."
     drawn = dict(itertools.islice(qualities.items(), MOST_SERIES))
     return [Figure("fertility", caption, partial(_fertility_figure, drawn)), fertility_table(qualities)]
 
@@ -128,11 +131,15 @@ def _fertility_figure(qualities: Mapping[str, TokenizerQuality]) -> "matplotlib.
     for axis, (measure, title) in zip(axes, titles.items(), strict=True):
         for index, (arm, quality) in enumerate(qualities.items()):
             values, colour = [getattr(own, measure) for own in quality.languages.values()], colours[arm]
+            are_lost = np.array([own.unknown >= MANY_UNKNOWN for own in quality.languages.values()])
             if len(codes) > MOST_NAMED:
-                axis.plot(range(1, len(values) + 1), sorted(values), color=colour)
+                places = np.argsort(np.argsort(values)) + 1.0
+                axis.plot(sorted(places), sorted(values), color=colour)
             else:
-                places = [codes.index(code) - 0.4 + width * (index + 0.5) for code in quality.languages]
+                places = np.array([codes.index(c) - 0.4 + width * (index + 0.5) for c in quality.languages])
                 axis.bar(places, values, width, color=colour)
+            if are_lost.any():
+                axis.plot(places[are_lost], np.array(values)[are_lost], "kx", clip_on=False)
         if len(codes) > MOST_NAMED:
             axis.set(title=title, xlabel="languages, in each arm's own order", ylim=(0, None))
         else:

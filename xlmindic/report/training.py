@@ -11,6 +11,7 @@ from xlmindic.core.languages import find_language
 from xlmindic.core.words import some_of
 from xlmindic.report.figures import MOST_SERIES, arm_looks, legend, only_first, panels, spread
 from xlmindic.report.page import Block, Figure, Paragraph, Table
+from xlmindic.stats.cautions import Caution
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -94,11 +95,16 @@ def final_losses(histories: Sequence[History]) -> Table:
         lowest, highest = f"{min(losses):.2f}", f"{max(losses):.2f}"
         shown = lowest if lowest == highest else f"{lowest} to {highest}"
         lost = f", {len(losses)} of {len(models)} models" * (len(losses) < len(models))
-        return f"{shown} ({models[0].entropies[code]:.2f}){lost}"
+        first = models[0].mask_losses(code).get(0)
+        return (
+            "" if first is None else f"{first:.2f} → "
+        ) + f"{shown} ({models[0].entropies[code]:.2f}){lost}"
 
     return Table(
         "Final held-out loss at [MASK] positions (and unigram entropy)"
-        + ", from an arm's best model to its worst" * (len(arms) < len(histories)),
+        + ", from an arm's best model to its worst" * (len(arms) < len(histories))
+        + ". Before an arrow is the loss of the starting model"
+        * any(record["step"] == 0 for each in histories for record in each.log[:1]),
         ["language", *arms],
         [[code, *(cell(models, code) for models in arms.values())] for code in codes],
     )
@@ -110,14 +116,15 @@ def entropy_warnings(histories: Sequence[History]) -> list[Paragraph]:
         for code, entropy in history.entropies.items():
             if (loss := history.final_loss(code)) is not None and loss >= entropy:
                 stuck.setdefault(history.arm, set()).add(code)
-    return [
-        Paragraph(
+    languages, found = {history.arm: len(history.entropies) for history in histories}, []
+    for arm, codes in stuck.items():
+        text = (
             f"{arm} did not get below the unigram entropy in {some_of(sorted(codes))}: it has not shown "
-            "that it uses context there. Train longer, or on more text, before trusting its results.",
-            "warning",
+            "that it uses context there. Train longer, or on more text, before trusting its results."
         )
-        for arm, codes in stuck.items()
-    ]
+        subject, is_grave = "Pretraining has not learnt to use context", len(codes) == languages[arm]
+        found.append(Paragraph(Caution(text, subject, [arm], is_grave=is_grave), "warning"))
+    return found
 
 
 def _loss_figure(histories: Sequence[History], codes: Sequence[str]) -> "matplotlib.figure.Figure":
@@ -128,8 +135,8 @@ def _loss_figure(histories: Sequence[History], codes: Sequence[str]) -> "matplot
     figure, (training, *axes) = panels(len(codes) + 1, 4, (2.3, 2.1), share_x=True)
     for history in histories:
         style = looks[history.arm]
-        steps, losses = zip(*((record["step"], record["mlm_loss"]) for record in history.log), strict=True)
-        training.plot(steps, losses, color=style["color"], linewidth=1)
+        losses = {record["step"]: record["mlm_loss"] for record in history.log if record["step"]}
+        training.plot(list(losses), list(losses.values()), color=style["color"], linewidth=1)
         for code, axis in zip(codes, axes, strict=True):
             if code in history.entropies:
                 held_out = history.mask_losses(code)

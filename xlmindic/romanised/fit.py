@@ -4,16 +4,14 @@ import array
 import collections
 import functools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from xlmindic.config.corpus import Source
 from xlmindic.core import progress
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.languages import Language, find_language
-from xlmindic.corpus.documents import BadRecord, Position, parse_documents, read_chunks
-from xlmindic.corpus.inputs import find_feed
+from xlmindic.corpus.lines import read_lines
 from xlmindic.romanised.alignment import align
 from xlmindic.romanised.automata import END, code_points, kneser_ney, word_list
 from xlmindic.romanised.channel import fit_channel
@@ -27,7 +25,6 @@ MOST_TOKENS, MOST_PAIRS = 20_000_000, 250_000  # past these, memory grows and ac
 _FEWEST_WORDS = 100  # distinct, in a corpus and in a lexicon
 _ORDER = 6
 _WORDS_BY_RULE, _SPELLINGS_BY_RULE = 30_000, 4
-_MOST_BAD_RECORDS = 0.01
 
 
 def fit_romanisation(
@@ -83,22 +80,6 @@ def _check_size(words: int, paths: Sequence[str], language: Language) -> None:
         )
 
 
-def _lines(paths: Sequence[str], language: Language) -> Iterator[str]:
-    records, bad = 0, list[BadRecord]()
-    for feed in [find_feed(Source(path=path), language, None) for path in paths]:
-        for reading in feed.readings():
-            progress.say(f"{language.code}: {reading}")
-        for chunk in read_chunks(feed.files, None, feed.source.field, Position()):
-            documents = list(parse_documents(chunk))
-            records += len(documents)
-            bad += (each for each in documents if isinstance(each, BadRecord))
-            if len(bad) > _MOST_BAD_RECORDS * records:
-                raise XlmindicError(f"{bad[0]} {len(bad):,} of {records:,} records cannot be read.")
-            yield from (line for each in documents if isinstance(each, str) for line in each.splitlines())
-    if bad:
-        progress.warn(f"left out {len(bad):,} of {records:,} records. The first is {bad[0]}")
-
-
 def _read_words(paths: Sequence[str], language: Language) -> tuple[np.ndarray, dict[str, int]]:
     """The tokens' numbers, with END after each line, and their counts in the order of those numbers."""
     numbers, stream = dict[str, int](), array.array("i")
@@ -108,7 +89,7 @@ def _read_words(paths: Sequence[str], language: Language) -> tuple[np.ndarray, d
         return numbers.setdefault(counted_form(token), len(numbers) + 1)
 
     with progress.track(f"Counting {language.name} words", None, "tokens") as advance:
-        for line in _lines(paths, language):
+        for line in read_lines(paths, language):
             if len(stream) >= MOST_TOKENS:
                 progress.say(f"Only the first {len(stream):,} tokens of the {language.name} text are read.")
                 break

@@ -33,6 +33,8 @@ def read_lexicon(path: str, language: Language) -> list[tuple[str, str]]:
             pairs.add(pair)
         else:
             left_out.append(number)
+    if not rows:
+        raise XlmindicError(f"{path} has a header and no rows. {_LAYOUT}")
     if 2 * len(left_out) >= len(rows):
         raise XlmindicError(
             f"{path}: {len(left_out):,} of its {len(rows):,} rows are not one {language.name} word with one "

@@ -1,7 +1,7 @@
 """What a reader must know about the scores before trusting a comparison of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.groups import group_by
@@ -13,6 +13,34 @@ Cells = dict[tuple[str, str, str], dict[str, list[Score]]]  # by (task, language
 _MANY = 0.05  # of a test set's tokens or examples
 
 
+class Caution(str):
+    """A warning's text, with what it bears on. A report merges those that have one `subject`."""
+
+    subject: str
+    arms: Sequence[str]
+    places: Collection[tuple[str, str]]  # tasks, with a language or "" for their mean. With none, the arm
+    is_grave: bool  # it casts doubt on all of those arms' scores
+
+    def __new__(
+        cls,
+        text: str,
+        subject: str = "",
+        arms: Sequence[str] = (),
+        places: Collection[tuple[str, str]] = (),
+        is_grave: bool = False,
+    ) -> "Caution":
+        caution = super().__new__(cls, text)
+        caution.subject, caution.arms, caution.places, caution.is_grave = subject, arms, places, is_grave
+        return caution
+
+
+UNREAD, UNEQUAL = "The tokenizer loses some of the text", "The arms were not scored alike"
+
+
+def _places(scores: Iterable[Score]) -> set[tuple[str, str]]:
+    return {(score.task, score.language) for score in scores}
+
+
 def cautions(cells: Cells, baseline: str) -> Iterator[str]:
     firsts = [scores[0] for sides in cells.values() for scores in sides.values()]
     yield from _unread(firsts)
@@ -21,8 +49,8 @@ def cautions(cells: Cells, baseline: str) -> Iterator[str]:
         score for sides in cells.values() for own in sides.values() for score in own
     )
     yield from _directions(list(dict.fromkeys(metric for *_, metric in cells)))
-    yield from _gaps(cells)
-    yield from _precisions(cells)
+    for text in (*_gaps(cells), *_precisions(cells)):
+        yield Caution(text, UNEQUAL)
     yield from _recipes(cells, baseline)
 
 
@@ -30,10 +58,11 @@ def one_class_warnings(scores: Iterable[Score]) -> Iterator[str]:
     stuck = (score for score in scores if score.classes_predicted == 1)
     for (arm, task), own in group_by(stuck, lambda score: (score.arm, score.task)).items():
         runs, languages = {(s.pretrain_seed, s.seed) for s in own}, dict.fromkeys(s.language for s in own)
-        yield (
+        text = (
             f"On {task}, {len(runs):,} run(s) of {arm} predict one class for every example in "
             f"{some_of(list(languages))}, so they have learnt nothing there. They count in its mean."
         )
+        yield Caution(text, "Some runs predict one class for every example", [arm], _places(own))
 
 
 def _by_size(found: dict[str, float]) -> str:
@@ -48,10 +77,11 @@ def _unread(scores: Sequence[Score]) -> Iterator[str]:
             for s, fraction in fractions
             if fraction > _MANY
         }:
-            yield (
+            text = (
                 f"Many test tokens are unknown to {arm}'s tokenizer in {_by_size(unread)}, "
                 "so those scores are of text that it partly cannot read."
             )
+            yield Caution(text, UNREAD, [arm], _places(s for s in own if (s.unknown or 0) > _MANY))
 
 
 def seen_warnings(scores: Sequence[Score]) -> Iterator[str]:
@@ -61,32 +91,36 @@ def seen_warnings(scores: Sequence[Score]) -> Iterator[str]:
         if s.has_too_few_examples
     )
     if places := list(dict.fromkeys(few)):
-        yield (
+        text = (
             "Too few test examples remain, once those that were trained on are left out, in "
             f"{some_of(places)}. Under {FEWEST_EXAMPLES} get no verdict, and where none remains the score is "
             "of the whole split. Test on other text, or keep the test text out of training."
         )
+        where = _places(s for s in scores if s.has_too_few_examples)
+        yield Caution(text, "Too few unseen test examples remain", places=where)
     texts = {"corpus_overlap": "the pretraining corpus", "overlap": "the training data"}
-    for field, text in texts.items():
+    for field, source in texts.items():
         seen: dict[str, dict[str, float]] = defaultdict(dict)
         for score in (each for each in scores if each.unseen_examples is None):
             if score.examples and (count := getattr(score, field) or 0) > _MANY * score.examples:
                 place = f"{score.task} {score.language} ({count:,} of {score.examples:,})"
                 seen[score.arm][place] = count / score.examples
-        for where, arms in group_by(seen, lambda arm: _by_size(seen[arm])).items():  # noqa: B023
-            yield (
-                f"Many test examples are also in {text} of {some_of(arms)}: {where}. "
+        for listed, arms in group_by(seen, lambda arm: _by_size(seen[arm])).items():  # noqa: B023
+            text = (
+                f"Many test examples are also in {source} of {some_of(arms)}: {listed}. "
                 "Those scores may show memory, and not how a model does on new text. The task's "
                 'test_examples = "unseen" leaves them out.'
             )
+            yield Caution(text, "Many test examples were trained on", arms)
 
 
 def _directions(metrics: Sequence[str]) -> Iterator[str]:
     if unknown := [name for name in metrics if metric_named(name).is_lower_better is None]:
-        yield (
+        text = (
             f"Higher is assumed to be better for {some_of([repr(name) for name in unknown])}. "
             f"To say which it is, put an arrow in the metric's name: '{unknown[0]} ↓' or '{unknown[0]} ↑'."
         )
+        yield Caution(text, "Higher is assumed to be better")
 
 
 def _gaps(cells: Cells) -> Iterator[str]:
@@ -144,10 +178,11 @@ def _recipes(cells: Cells, baseline: str) -> Iterator[str]:
             f"{name} {' against '.join(some_of(sorted(values), 3) for values in both)}"
             for name, both in settings.items()
         ]
-        yield (
+        text = (
             f"On {task}, {arm} and {baseline} were tuned with different settings ({'; '.join(details)}), "
             "which may account for some of the difference."
         )
+        yield Caution(text, "Tuned with other settings than the baseline", [arm], {(task, "")})
 
 
 def _settings(scores: Sequence[Score]) -> dict[str, set[str]]:

@@ -1,6 +1,7 @@
 """Every arm against the baseline: the mean over languages first, and all corrected for their number."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from xlmindic.stats.significance import ALPHA, Method, effect_size, holm_with_ga
 
 # A second view of the same predictions is not a second finding.
 _HEADLINE_OF = {"token_macro_f1": "entity_f1", "accuracy_normalised": "accuracy", "exact_match": "f1"}
+MOST_PAIRED = 12  # arms beside the baseline. The time grows as their square
 COLUMNS = """task language metric arm baseline delta p p_holm rho r effect_size delta_low delta_high outcome
 mean sd n baseline_mean baseline_sd baseline_n unit method headline protocol chance examples overlap
 truncated baseline_truncated corpus_size better unknown baseline_unknown corpus_overlap
@@ -31,6 +33,7 @@ class Comparison:
     rows: tuple[Contrast, ...]
     means: tuple[GroupMean, ...]  # over all languages, for each arm, task and headline metric
     notes: tuple[str, ...]
+    cells: Cells = dataclasses.field(default_factory=dict)  # every arm's test scores
 
     @property
     def arms(self) -> list[str]:
@@ -67,6 +70,30 @@ def compare_together(
     return [_with_outcomes(each, p_holm) for each in untested]
 
 
+def pairwise(comparison: Comparison) -> list[GroupMean]:
+    """The mean over languages between every two arms. Those with the baseline are the comparison's own.
+
+    The others are corrected for the number of all pairs, so they ask for more evidence.
+    """
+    others, cells = comparison.arms[:MOST_PAIRED], comparison.cells
+    means = [
+        group_mean(own, ALL_LANGUAGES)
+        for first, second in itertools.combinations(others, 2)
+        for own in _by_task(_contrasts(cells, second, first, comparison.method))
+    ]
+    tested = [each.contrast for each in (*comparison.means, *means) if each.contrast.p_delta is not None]
+    adjusted = holm_with_gates([[row.p_delta or 0] for row in tested])
+    p_holm = {id(row): p for row, [p] in zip(tested, adjusted, strict=True)}
+    decided = (dataclasses.replace(each, contrast=_decided(each.contrast, p_holm)) for each in means)
+    return [*comparison.means, *decided]
+
+
+def _decided(row: Contrast, p_holm: Mapping[int, float]) -> Contrast:
+    if (p := p_holm.get(id(row))) is None:
+        return row
+    return dataclasses.replace(row, p_holm=p, outcome=outcome_of(p, row.sign * row.delta, row.is_of_arms))
+
+
 def _untested(scores: Sequence[Score], baseline: str, method: Method) -> Comparison:
     arms = {arm.casefold(): arm for arm in dict.fromkeys(score.arm for score in scores)}
     if baseline.casefold() not in arms:
@@ -79,7 +106,7 @@ def _untested(scores: Sequence[Score], baseline: str, method: Method) -> Compari
     if len(tested) < len(scores):
         notes.append(f"{len(scores) - len(tested):,} scores are not of the test split, and are left out.")
     means = tuple(group_mean(own, ALL_LANGUAGES) for own in _by_task(rows))
-    return Comparison(baseline, method, tuple(rows), means, tuple(dict.fromkeys(notes)))
+    return Comparison(baseline, method, tuple(rows), means, tuple(dict.fromkeys(notes)), cells)
 
 
 def _by_task(rows: Iterable[Contrast]) -> Iterable[list[Contrast]]:
@@ -103,13 +130,10 @@ def _with_outcomes(comparison: Comparison, p_holm: Mapping[int, float]) -> Compa
         if len(mean.languages) == 1 and id(mean.contrast) in tested:
             tested |= {id(row): tested[id(mean.contrast)] for row in rows if row.language in mean.languages}
 
-    def decided(row: Contrast) -> Contrast:
-        if (p := tested.get(id(row))) is None:
-            return row
-        return dataclasses.replace(row, p_holm=p, outcome=outcome_of(p, row.sign * row.delta, row.is_of_arms))
-
-    means = tuple(dataclasses.replace(mean, contrast=decided(mean.contrast)) for mean in comparison.means)
-    return dataclasses.replace(comparison, rows=tuple(map(decided, comparison.rows)), means=means)
+    means = tuple(dataclasses.replace(m, contrast=_decided(m.contrast, tested)) for m in comparison.means)
+    return dataclasses.replace(
+        comparison, rows=tuple(_decided(r, tested) for r in comparison.rows), means=means
+    )
 
 
 def _test_scores(scores: Sequence[Score]) -> list[Score]:
@@ -137,8 +161,14 @@ def _cells(scores: Sequence[Score]) -> Cells:
 def _contrasts(cells: Cells, arm: str, baseline: str, method: Method) -> Iterator[Contrast]:
     shared = {key: sides for key, sides in cells.items() if arm in sides and baseline in sides}
     for (task, language, metric), sides in shared.items():
-        headline = (task, language, _HEADLINE_OF.get(metric)) not in shared
-        yield contrast(task, sides[arm], sides[baseline], method, headline)
+        yield contrast(
+            task, sides[arm], sides[baseline], method, is_headline((task, language, metric), shared)
+        )
+
+
+def is_headline(cell: tuple[str, str, str], cells: Cells) -> bool:
+    task, language, metric = cell
+    return (task, language, _HEADLINE_OF.get(metric)) not in cells
 
 
 def _about_ties(rows: Sequence[Contrast], method: Method) -> Iterator[str]:

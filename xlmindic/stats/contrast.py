@@ -30,12 +30,21 @@ def outcome_of(p_holm: float, gain: float, is_of_arms: bool) -> str:
     return better if gain > 0 else worse
 
 
+def within_range(value: float, half: float, metric: str, is_difference: bool = False) -> Interval | None:
+    """A share's interval stops at 0 and 1, and that of a difference between shares at 1 either way."""
+    if not half:
+        return None
+    if not metric_named(metric).is_fraction or abs(value) > 1:
+        return value - half, value + half
+    return max(value - half, -1 if is_difference or value < 0 else 0), min(value + half, 1)
+
+
 def _mean(values: Sequence[float]) -> float:
     """Rounded, so that equal means tie whatever order they were summed in."""
     return round(math.fsum(values) / len(values), 12)
 
 
-def _variance(values: Sequence[float]) -> float:
+def sample_variance(values: Sequence[float]) -> float:
     if min(values) == max(values):
         return 0.0
     mean = math.fsum(values) / len(values)
@@ -60,7 +69,7 @@ class Sample:
 
     @functools.cached_property
     def sd(self) -> float | None:
-        return math.sqrt(_variance(self.values)) if len(self.values) > 1 else None
+        return math.sqrt(sample_variance(self.values)) if len(self.values) > 1 else None
 
     @property
     def runs(self) -> Sequence[float]:
@@ -148,7 +157,7 @@ class Contrast:
     @functools.cached_property
     def interval(self) -> Interval | None:
         half = uncertainty.half_width(self._sources)
-        return (self.delta - half, self.delta + half) if half else None
+        return within_range(self.delta, half, self.metric, is_difference=True)
 
     @functools.cached_property
     def p_delta(self) -> float | None:
@@ -176,7 +185,7 @@ def contrast(
     if any(len(runs) < 2 for runs in varying):
         outcome = TOO_FEW
     elif varying:
-        of_runs = uncertainty.between_runs([(_variance(runs), len(runs)) for runs in varying])
+        of_runs = uncertainty.between_runs([(sample_variance(runs), len(runs)) for runs in varying])
     if any(side.first.has_too_few_examples for side in sides):
         outcome = TOO_FEW_EXAMPLES
     influence = _influence_on_delta(ours, theirs)
@@ -197,6 +206,11 @@ def contrast(
         headline=headline,
         outcome=outcome,
     )
+
+
+def sample_of(scores: Sequence[Score]) -> Sample:
+    """Of one arm alone."""
+    return _sample(scores, MODELS if len({score.pretrain_seed for score in scores}) > 1 else SEEDS)
 
 
 def _sample(scores: Sequence[Score], unit: str) -> Sample:

@@ -46,7 +46,7 @@ def group_mean(rows: Sequence[Contrast], group: str) -> GroupMean:
     rows = [row for row in rows if row.p_delta is not None] or rows
     first, sides = rows[0], ([row.of_arm for row in rows], [row.of_baseline for row in rows])
     is_by_run = all(len({frozenset(map(_run, each.scores)) for each in side}) == 1 for side in sides)
-    ours, theirs = ((_by_run if is_by_run else _of_means)(side, group) for side in sides)
+    ours, theirs = ((mean_by_run if is_by_run else _of_means)(side, group) for side in sides)
     mean, weakest = (
         contrast(first.task, ours, theirs, "asymptotic"),
         min(rows, key=lambda row: row.is_of_arms),
@@ -75,7 +75,7 @@ def _run(score: Score) -> tuple[int | None, int | None]:
     return score.pretrain_seed, score.seed
 
 
-def _by_run(samples: Sequence[Sample], group: str) -> list[Score]:
+def mean_by_run(samples: Sequence[Sample], group: str) -> list[Score]:
     runs = group_by((score for sample in samples for score in sample.scores), _run)
     return [_score(own[0], group, [score.value for score in own]) for own in runs.values()]
 

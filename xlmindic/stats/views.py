@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xlmindic.core.files import AnyPath, write_csv
 from xlmindic.core.groups import group_by
-from xlmindic.stats.contrast import contrast
+from xlmindic.stats.contrast import contrast, within_range
 from xlmindic.stats.floors import FloorScore
 from xlmindic.stats.scores import Score, update_rows
 from xlmindic.stats.uncertainty import Interval, Variance, between_runs, half_width
@@ -115,7 +115,7 @@ def _losses(
             both = ours.minus(dataclasses.replace(theirs, test_set=ours.test_set if view.is_paired else ""))
             sources.append(Variance(both.variance, both.degrees))
         half = half_width(sources) if is_known else 0
-        interval = (pair.delta - half, pair.delta + half) if half else None
+        interval = within_range(pair.delta, half, metric, is_difference=True)
         below = group_by(floors.get((arm, view.title, view.language, metric), ()), lambda each: each.floor)
         means = {name: statistics.fmean(each.value for each in low) for name, low in below.items()}
         yield Loss(arm, view, metric, first.mean, second.mean, interval, own[0].chance, means)

@@ -25,6 +25,7 @@ from xlmindic.text.schemes import at_recorded_versions
 
 OUTPUTS = ("scores.csv", "comparison.csv", "geometry.csv", "report.html")
 FLOORS, SEARCH, VIEWS = "floors.csv", "search.csv", "views.csv"
+PAIRS, PREDICTIONS = "pairs.csv", "predictions.parquet"
 _PACKAGES = "xlmindic jax jaxlib flax optax orbax-checkpoint numpy scipy scikit-learn sentencepiece"
 _REWRITTEN = "Run the study again, which rewrites it."
 

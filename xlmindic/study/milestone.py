@@ -3,7 +3,7 @@
 import enum
 
 from xlmindic.core.errors import XlmindicError, suggest
-from xlmindic.store.folder import FLOORS, OUTPUTS, SEARCH, VIEWS
+from xlmindic.store.folder import FLOORS, OUTPUTS, PAIRS, PREDICTIONS, SEARCH, VIEWS
 
 
 class Reads(enum.Flag):
@@ -59,5 +59,5 @@ _OUTPUTS = {
     Milestone.floors: (FLOORS,),
     Milestone.evaluate: (FLOORS, SEARCH, VIEWS, "scores.csv"),
     Milestone.geometry: (FLOORS, SEARCH, VIEWS, "scores.csv", "geometry.csv"),
-    Milestone.report: (*OUTPUTS, "means.csv", FLOORS, SEARCH, VIEWS),
+    Milestone.report: (*OUTPUTS, "means.csv", PAIRS, PREDICTIONS, FLOORS, SEARCH, VIEWS),
 }

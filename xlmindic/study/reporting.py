@@ -2,9 +2,9 @@
 
 import functools
 import importlib.metadata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from upath import UPath
 
@@ -20,34 +20,45 @@ from xlmindic.pretrain.layout import read_log
 from xlmindic.report import comparison as comparison_report
 from xlmindic.report import floors as floor_report
 from xlmindic.report import training as training_report
+from xlmindic.report.cautions import Cautions
+from xlmindic.report.errors import QUOTES, error_sections
 from xlmindic.report.geometry import geometry_sections
-from xlmindic.report.page import Block, Paragraph, Section, remove_figure, write_page
+from xlmindic.report.page import Block, Paragraph, Section, Table, remove_figure, write_page
 from xlmindic.report.search import search_table
+from xlmindic.report.summary import FILES as SUMMARY_FILES
+from xlmindic.report.summary import Summary
 from xlmindic.report.tables import score_tables, score_warnings
 from xlmindic.report.text import corpus_table, exposure_table, fertility_blocks, fertility_table
 from xlmindic.report.views import loss_blocks
 from xlmindic.stats import comparison as tests
 from xlmindic.stats import views
-from xlmindic.stats.floors import FloorScore, Standing, standings, write_floors
+from xlmindic.stats.cautions import UNREAD, Caution
+from xlmindic.stats.floors import FloorScore, standings, write_floors
 from xlmindic.stats.means import GroupMean, write_means
 from xlmindic.stats.scores import Score, write_scores
-from xlmindic.store.folder import FLOORS, SEARCH, VIEWS, package_versions
+from xlmindic.store.folder import FLOORS, PAIRS, PREDICTIONS, SEARCH, VIEWS, package_versions
 from xlmindic.study import scheme_coverage
 from xlmindic.study.arm import ArmInputs
+from xlmindic.study.arm_facts import arm_facts
 from xlmindic.study.milestone import Milestone
-from xlmindic.study.pretraining import exposure
+from xlmindic.study.predictions import predictions, write_predictions
+from xlmindic.study.pretraining import exposure, lost_weights
 from xlmindic.study.scores import Results
 from xlmindic.study.teaching import teacher_warnings
 from xlmindic.study.text import cleaned_text
-from xlmindic.study.tokenizer_warnings import arm_warnings
+from xlmindic.study.tokenizer_warnings import reading_warnings
 from xlmindic.tasks.evaluate import dev_score
 from xlmindic.tasks.search import Search, write_searches
 from xlmindic.tasks.store import latest_search
 from xlmindic.tokenizer import fertility
 from xlmindic.tokenizer.fertility import TokenizerQuality
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 NO_TASKS = "This study has no test scores, so it cannot say which arm is better. Add a [tasks.NAME] table."
 _NO_FLOORS = 'No task has an n-gram floor. Add a [tasks.NAME] table, or "ngrams" to floors.'
+_OF_SCHEME, _OF_SEARCH = "The scheme may not do what was meant", "A wider search on dev might do better"
 _FERTILITY_LINES = 2000
 _EDITION = 5  # raise it when the outputs are corrected, so that finished runs write theirs again
 
@@ -77,40 +88,53 @@ class _Part:
         return _geometries(self.arms)
 
     @functools.cached_property
-    def standings(self) -> list[Standing]:
-        return standings(self.scores, self.floors)
+    def unlearnt(self) -> list[Paragraph]:
+        return training_report.entropy_warnings(_histories(self.arms))
+
+    @property
+    def for_terminal(self) -> Sequence[Block]:
+        if not self.findings:
+            return [*self.unlearnt, Paragraph(NO_TASKS, "lead")]
+        return [*loss_blocks(self.losses), *self.findings.for_terminal(self.unlearnt)]
 
     @functools.cached_property
-    def shortfalls(self) -> list[Paragraph]:
-        """Who won means little between arms that have not learnt, so these come first."""
-        unlearnt = training_report.entropy_warnings(_histories(self.arms))
-        return [*unlearnt, *floor_report.floor_warnings(self.standings)]
+    def summary(self) -> Summary | None:
+        if not self.findings:
+            return None
+        facts = {arm.name: arm_facts(arm, self.geometries) for arm in self.arms}
+        return self.findings.summary(facts, [*self.unlearnt, *self.warnings])
 
     @property
-    def answer(self) -> Sequence[Block]:
-        return [
-            *self.shortfalls,
-            *(self.findings.answer if self.findings else [Paragraph(NO_TASKS, "lead")]),
-        ]
-
-    @property
-    def summary(self) -> Sequence[Block]:
-        verdict = self.findings.summary(self.shortfalls) if self.findings else self.answer
-        return [*loss_blocks(self.losses), *verdict]
+    def first_screen(self) -> list[Block]:
+        if self.findings and self.summary:
+            return self.findings.first_screen(self.summary)
+        cautions = Cautions([*self.unlearnt, *self.warnings], [arm.name for arm in self.arms])
+        return [*cautions.folds(True), Paragraph(NO_TASKS, "lead"), *cautions.folds(False)]
 
     @functools.cached_property
     def warnings(self) -> list[Paragraph]:
         """For the page alone: the terminal had them before training."""
-        texts = scheme_coverage.scheme_warnings(self.checks)
-        texts += [
-            text
-            for arm in self.arms
-            for text in (*arm_warnings(arm), *teacher_warnings(arm), *_measured_on_lessons(arm))
+        found: list[tuple[str, str, Iterable[str]]] = [
+            (_OF_SCHEME, check.arm.name, check.warnings) for check in self.checks
         ]
-        texts += [
-            text for arm, task, _, search in _searches(self.arms) for text in search.warnings(arm, task)
+        for arm in self.arms:
+            found += [
+                (UNREAD, arm.name, reading_warnings(arm)),
+                ("A model was saved without its pooler", arm.name, lost_weights(arm)),
+                (
+                    "Distillation has a gap, or flatters",
+                    arm.name,
+                    [*teacher_warnings(arm), *_measured_on_lessons(arm)],
+                ),
+            ]
+        found += [
+            (_OF_SEARCH, arm, search.warnings(arm, task)) for arm, task, _, search in _searches(self.arms)
         ]
-        return [Paragraph(text, "warning") for text in dict.fromkeys(texts)]
+        return [
+            Paragraph(Caution(text, subject, [arm]), "warning")
+            for subject, arm, texts in found
+            for text in texts
+        ]
 
     @functools.cached_property
     def corpus_sizes(self) -> dict[str, int] | None:
@@ -197,7 +221,7 @@ def report(study: Study, arms: list[ArmInputs]) -> Sequence[Block]:
         run.reported.write(results=content, inputs=inputs, checksums=checksums)
     elif not run.reported.is_done(superseded=None):
         run.reported.write(results=content, inputs=inputs, checksums=run.reported.read()["checksums"])
-    blocks = [block for part in parts for block in part.summary]
+    blocks = [block for part in parts for block in part.for_terminal]
     return [*blocks, Paragraph(f"The report is {run.path / 'report.html'}")]
 
 
@@ -233,9 +257,11 @@ def _parts(study: Study, arms: list[ArmInputs]) -> list[_Part]:
     ] or [(path, study.baseline, arms)]
     scores = {baseline: results.scores(own) for _, baseline, own in places}
     tested = [(own, baseline) for baseline, own in scores.items() if any(s.arm == baseline for s in own)]
+    floors = {baseline: results.floors(own) for _, baseline, own in places}
     findings = {
-        each.baseline: comparison_report.Findings(each, study.language_groups)
+        name: comparison_report.Findings(each, study.language_groups, standings(scores[name], floors[name]))
         for each in tests.compare_together(tested)
+        for name in [each.baseline]
     }
     return [
         _Part(
@@ -243,7 +269,7 @@ def _parts(study: Study, arms: list[ArmInputs]) -> list[_Part]:
             baseline,
             own,
             scores[baseline],
-            results.floors(own),
+            floors[baseline],
             findings.get(baseline),
             scheme_coverage.check_schemes(study, own),
         )
@@ -252,7 +278,7 @@ def _parts(study: Study, arms: list[ArmInputs]) -> list[_Part]:
 
 
 def _note(study: Study) -> list[Block]:
-    return [Paragraph(study.note, "warning")] if study.note else []
+    return [Paragraph(study.note, "note")] if study.note else []
 
 
 def _write_part(study: Study, part: _Part) -> list[UPath]:
@@ -263,18 +289,28 @@ def _write_part(study: Study, part: _Part) -> list[UPath]:
     views.write_losses(folder / VIEWS, part.losses)
     remove_figure(folder, floor_report.FIGURE)  # this page may have none
     write_geometry(folder / "geometry.csv", geometries)
-    sections = [Section("The answer", [*part.warnings, *part.answer, *_note(study)])]
+    write_predictions(folder / PREDICTIONS, predicted := predictions(part.arms))
+    errors = _error_sections(study, part, predicted)
+    is_quoting = any(
+        isinstance(block, Table) and block.style == "prose" for each in errors for block in each.blocks
+    )
+    notes = [*_note(study), *[Paragraph(QUOTES, "note")] * is_quoting]
+    sections = [Section("The answer", [*part.first_screen, *notes])]
     sections += [Section("Romanised text", loss_blocks(part.losses))] if part.losses else []
-    sections += comparison_report.means_sections(part.means)
-    sections += floor_report.floor_sections(part.standings)
+    sections += (
+        [*errors, *findings.details(), *floor_report.floor_sections(findings.standings)] if findings else []
+    )
     write_searches(folder / SEARCH, tried := _search_rows(part.arms))
     sections += [Section("The search on dev", [search_table(tried)])] if tried else []
     sections += _training_sections(part.arms, part.checks)
-    if findings:
-        comparison_report.write_comparison_tables(folder, findings, part.corpus_sizes, part.standings)
+    if findings and part.summary:
+        comparison_report.write_comparison_tables(folder, findings, part.summary, part.corpus_sizes)
         sections += comparison_report.comparison_sections(findings.comparison, part.corpus_sizes)
     else:
         write_means(folder / "means.csv", [])
+        write_means(folder / PAIRS, [])
+        for name in SUMMARY_FILES:
+            (folder / name).unlink(missing_ok=True)
         write_csv(folder / "comparison.csv", tests.COLUMNS, [])
     if geometries:
         base = part.baseline if any(each.name == part.baseline for each in geometries) else None
@@ -282,7 +318,24 @@ def _write_part(study: Study, part: _Part) -> list[UPath]:
         sections += geometry_sections(geometries, base)
     sections.append(_provenance(part.arms))
     drawn = write_page(folder / "report.html", f"Study: {study.name}", sections, [a.name for a in part.arms])
-    return [*drawn, *_outputs(folder), folder / "geometry_differences.csv", *folder.glob("tables/table?.*")]
+    tables = [*folder.glob("tables/table?.*"), *(folder / name for name in SUMMARY_FILES)]
+    return [*drawn, *_outputs(folder), folder / "geometry_differences.csv", *tables]
+
+
+def _error_sections(study: Study, part: _Part, predicted: "pd.DataFrame") -> list[Section]:
+    arms = {arm.name: arm for arm in part.arms}
+    by_word = {
+        name: task.kind.reads_in_windows
+        for task in (task for arm in part.arms for task in arm.tasks if task.kind.has_labels)
+        for name in (task.name, *(view.title for view in task.views.values()))
+    }
+
+    def pieces(arm: str, text: str) -> list[str]:
+        tokenizer = arms[arm].model_tokenizer
+        return [tokenizer.pieces[number] for number in tokenizer.encode([text])[0]]
+
+    tasks = part.findings.tasks if part.findings else []
+    return error_sections(predicted, tasks, part.baseline, by_word, pieces if study.quote_examples else None)
 
 
 def _outputs(folder: UPath) -> list[UPath]:
@@ -299,6 +352,8 @@ def _write_sweep(study: Study, parts: list[_Part], arms: list[ArmInputs]) -> lis
     rows = [row for p in parts if p.findings for row in tests.records(p.findings.comparison, p.corpus_sizes)]
     write_csv(run.path / "comparison.csv", tests.COLUMNS, rows)
     write_means(run.path / "means.csv", [mean for part in parts for mean in part.means])
+    write_means(run.path / PAIRS, [pair for part in parts if part.findings for pair in part.findings.pairs])
+    write_predictions(run.path / PREDICTIONS, predictions(arms))
     geometries, order = [each for part in parts for each in part.geometries], list(study.arms)
     write_geometry(run.path / "geometry.csv", sorted(geometries, key=lambda each: order.index(each.name)))
     sizes, answers = [], []
@@ -306,7 +361,7 @@ def _write_sweep(study: Study, parts: list[_Part], arms: list[ArmInputs]) -> lis
         parameters = run.seed(size.baseline, 0).finished.read()["parameters"]
         sizes.append(comparison_report.SizeResult(name, parameters, size.arms, part.means))
         where = Paragraph(f"The evidence is in sizes/{name}/report.html.", "note")
-        answers.append(Section(f"The answer at the size {name}", [*part.warnings, *part.answer, where]))
+        answers.append(Section(f"The answer at the size {name}", [*part.first_screen, where]))
     sweep = [comparison_report.sweep_section(sizes)] if any(part.means for part in parts) else []
     made = _provenance(arms)
     sections = [*sweep, *answers, Section(made.title, [*_note(study), *made.blocks])]

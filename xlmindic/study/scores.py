@@ -41,7 +41,7 @@ class Results:
             for task in arm.tasks
             for name in arm.config.floors_of(task.name)
             if only in (None, name) and isinstance(floor := all_stages()[name], Floor)
-            for score in floor.reported(arm, task, self._seen_in(task))
+            for score in floor.reported(arm, task, self.seen_in(task))
         ]
 
     def losses(
@@ -52,14 +52,14 @@ class Results:
 
     def _task_scores(self, arm: ArmInputs, task: Task, seed: int) -> list[Score]:
         """With the facts that stand beside them: unknown tokens, and test text in the corpus."""
-        scores = reported_scores(arm.task_folder(seed, task.name), arm.name, task, self._seen_in(task))
+        scores = reported_scores(arm.task_folder(seed, task.name), arm.name, task, self.seen_in(task))
         counts = _in_corpus(arm, task).get("examples", {})
         return [
             dataclasses.replace(score, corpus_overlap=counts.get(_original(task, score.language)))
             for score in with_unknown(scores, arm.model_tokenizer, task)
         ]
 
-    def _seen_in(self, task: Task) -> Seen:
+    def seen_in(self, task: Task) -> Seen:
         return {code: self._seen.get(name, ()) for code, name in _test_sets(task).items()}
 
     @functools.cached_property

@@ -14,13 +14,17 @@ _DOCUMENTS, _CHARACTERS = 200, 1000  # of the corpus in each language, and of ea
 
 
 def arm_warnings(arm: ArmInputs) -> list[str]:
+    return [*reading_warnings(arm), *lost_weights(arm)]
+
+
+def reading_warnings(arm: ArmInputs) -> list[str]:
     sources = texts_to_check(arm.tasks)
     if arm.parallel:
         sources["the parallel sentences"] = arm.parallel.sentences
     if arm.start and arm.sources:  # any other tokenizer was learnt from the corpus
         with contextlib.suppress(XlmindicError):  # training needs only the shards
             sources["the corpus"] = _corpus_sample(arm)
-    return [*warnings_by_source(arm.tokenizer, f"the arm {arm.name}", sources), *lost_weights(arm)]
+    return warnings_by_source(arm.tokenizer, f"the arm {arm.name}", sources)
 
 
 def _corpus_sample(arm: ArmInputs) -> Texts:

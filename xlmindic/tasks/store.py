@@ -115,12 +115,18 @@ class Evaluation:
         trials = (self.trial(fit, seed) for fit in self.settings["fits"] for seed in range(self.seed_count))
         return len(self.finished()) + sum(map(self.reader.is_done, trials))
 
-    def predictions(self, fit: str, seed: int | None) -> dict[str, list[tuple[str, ...]]] | None:
-        """By language, or None if they have been deleted."""
+    def prediction_rows(self, fit: str, seed: int | None) -> list[dict[str, Any]] | None:
+        """None if they have been deleted."""
         if not self.reader.has((record := self.result(fit, seed)).file(_PREDICTIONS)):
             return None
+        return list(map(json.loads, record.read_file(_PREDICTIONS).splitlines()))
+
+    def predictions(self, fit: str, seed: int | None) -> dict[str, list[tuple[str, ...]]] | None:
+        """By language."""
+        if (rows := self.prediction_rows(fit, seed)) is None:
+            return None
         found: dict[str, list[tuple[str, ...]]] = {}
-        for row in map(json.loads, record.read_file(_PREDICTIONS).splitlines()):
+        for row in rows:
             given = row["prediction"]
             found.setdefault(row["language"], []).append(
                 tuple(given) if isinstance(given, list) else (given,)

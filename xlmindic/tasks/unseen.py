@@ -50,23 +50,23 @@ class ScoredSet:
     def __init__(self, task: Task, language: str, seen: Seen):
         self._kind, self._examples = task.kind, task.splits[language]["test"]
         self._leaves_out = task.config.test_examples == "unseen"
-        self._scored = np.ones(len(self._examples), bool)
-        self._scored[list(seen.get(language, ()) if self._leaves_out else ())] = False
-        self._unseen = int(self._scored.sum())
-        self._scored |= not self._unseen
-        self._name = fingerprint([self._examples, np.flatnonzero(~self._scored).tolist()])
+        self.scored = np.ones(len(self._examples), bool)
+        self.scored[list(seen.get(language, ()) if self._leaves_out else ())] = False
+        self._unseen = int(self.scored.sum())
+        self.scored |= not self._unseen
+        self._name = fingerprint([self._examples, np.flatnonzero(~self.scored).tolist()])
         self._chance: dict[str, float] = {}
         # Translations have the same classes in the same order. Tags and answers differ with the language.
         self._has_classes = issubclass(task.kind, TrainedKind) and task.kind.has_labels and task.kind.pools
         self._rows = fingerprint([each.labels if self._has_classes else 0 for each in self._examples])
         if issubclass(task.kind, TrainedKind) and not self.is_whole:
             self._chance = task.kind.chance(
-                [e for e, kept in zip(self._examples, self._scored, strict=True) if kept]
+                [e for e, kept in zip(self._examples, self.scored, strict=True) if kept]
             )
 
     @property
     def is_whole(self) -> bool:
-        return bool(self._scored.all())
+        return bool(self.scored.all())
 
     def counts(self, predicted: Labels) -> dict[str, Counts]:
         assert issubclass(self._kind, TrainedKind)
@@ -88,10 +88,10 @@ class ScoredSet:
         if self._leaves_out:
             fields |= {"unseen_examples": self._unseen, "published_value": score.value}
         if counts:
-            fields["influence"] = Influence.of(self._name, self._rows, counts, self._scored).packed()
+            fields["influence"] = Influence.of(self._name, self._rows, counts, self.scored).packed()
         if counts and not self.is_whole:
             fields |= {
-                "value": counts.value(self._scored),
+                "value": counts.value(self.scored),
                 "chance": self._chance.get(score.metric, score.chance),
             }
         return dataclasses.replace(score, **fields)

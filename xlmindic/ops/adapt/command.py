@@ -16,6 +16,7 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import write_csv, write_text
 from xlmindic.corpus.clean import CleanCorpus, sample_lines
 from xlmindic.hub import destination
+from xlmindic.hub.card import last_part
 from xlmindic.models.pretrained import Pretrained
 from xlmindic.ops.adapt import outcome
 from xlmindic.ops.adapt.budget import Table, training_keys
@@ -31,7 +32,7 @@ from xlmindic.ops.adapt.remedies import (
 )
 from xlmindic.ops.export import export_model
 from xlmindic.pretrain.teacher import Literacy
-from xlmindic.report.page import Block, Paragraph
+from xlmindic.report.page import Block, Paragraph, Section, write_page
 from xlmindic.store.folder import RunFolder
 from xlmindic.store.models import load_model, normalised, resolve_model
 from xlmindic.tasks.task import Task
@@ -39,6 +40,7 @@ from xlmindic.tokenizer.losses import unknown_rate
 from xlmindic.vocabulary.pieces import PieceTable
 
 _ARM = "adapted"
+_PAGE = "adaptation.html"  # report.html is for its study
 _FROZEN = (
     "The schemes were chosen for the frozen model, and may not suit one that is fine-tuned. To compare the "
     "two models fine-tuned, add your task to the study file and run it."
@@ -74,7 +76,7 @@ class Adaptation:
         reader, lines = Reader(model), self._lines(base)
         literacy = {code: Literacy.of(reader.model, code, lines["dev"][code]) for code in self.languages}
         tokens = {code: tokens_per_word(model.tokenizer, own) for code, own in lines["dev"].items()}
-        self.show([outcome.reading_table(model.name, literacy, tokens)])
+        self.show([reading := outcome.reading_table(model.name, literacy, tokens)])
         evidence = self._evidence(lines, [code for code, own in literacy.items() if not own.fault])
 
         def choose() -> dict[str, Any]:
@@ -85,9 +87,8 @@ class Adaptation:
         chosen = record.once(
             choose, inputs=fingerprint([model.identity, evidence.identity, self.minutes, self.teacher])
         )
-        self.show(
-            [outcome.trials_table([Trial(**each) for each in chosen["trials"]])] * bool(chosen["trials"])
-        )
+        trials = [outcome.trials_table([Trial(**each) for each in chosen["trials"]])] * bool(chosen["trials"])
+        self.show(trials)
         arms = {"original": {"pretrain": {"steps": 0}}, _ARM: chosen["arm"]}
         write_text(
             study := self.run.path / "study.toml", tomli_w.dumps({"name": "adaptation", **base, "arms": arms})
@@ -100,18 +101,15 @@ class Adaptation:
         export_model(str(self.run.path / _ARM), self.to, overwrite=self.overwrite, cautions=losses)
         notes = [Paragraph(_FROZEN, "note")] * bool(chosen["arm"]["scheme"])
         sizes = [sum(array.nbytes for array in each.weights.values()) / 1e6 for each in (model, adapted)]
-        end = (
-            "It has gone from {:,.0f} MB to {:,.0f}. ".format(*sizes)
-            + f"The model is in {self.to}, and its study is {study}"
-        )
-        self.show(
-            [
-                *(Paragraph(each, "lead") for each in losses),
-                *outcome.outcome_tables(rows),
-                *notes,
-                Paragraph(end),
-            ]
-        )
+        answer, tables = outcome.answer(rows, chosen["arm"]["scheme"], *sizes), outcome.outcome_tables(rows)
+        first, *others = tables
+        sections = [
+            Section("The answer", [*(Paragraph(each, "warning") for each in losses), answer, first, *notes]),
+            Section("The text and the remedies", [*others, reading, *trials]),
+        ]
+        write_page(page := self.run.path / _PAGE, f"Adaptation of {last_part(self.source)}", sections)
+        end = Paragraph(f"The model is in {self.to}, its report is {page}, and its study is {study}")
+        self.show([*(Paragraph(each, "lead") for each in losses), *tables, *notes, answer, end])
         return rows
 
     @property

@@ -5,11 +5,12 @@ from typing import Any
 
 from xlmindic.core import progress
 from xlmindic.core.languages import find_language
+from xlmindic.core.words import joined, some_of
 from xlmindic.ops.adapt.evidence import Evidence, Gain
 from xlmindic.ops.adapt.judges import Reader
 from xlmindic.ops.adapt.remedies import Trial, tokens_per_word
 from xlmindic.pretrain.teacher import Literacy
-from xlmindic.report.page import Block, Table
+from xlmindic.report.page import Block, Paragraph, Table
 from xlmindic.tokenizer.losses import unknown_rate
 
 Row = dict[str, Any]
@@ -70,6 +71,20 @@ def losses(rows: Sequence[Row]) -> list[str]:
         for row in rows
         if row.get("outcome") == "worse"
     ]
+
+
+def answer(rows: Sequence[Row], schemes: Sequence[str], before: float, after: float) -> Paragraph:
+    """The sizes are in MB."""
+    reads = f"through {joined(schemes)}" if schemes else "as it is written"
+    sentences = [f"The adapted model reads text {reads}, and has gone from {before:,.0f} MB to {after:,.0f}."]
+    scored = [row for row in rows if row.get("margin")]
+    if better := [row for row in scored if row["outcome"] == "better"]:
+        best = {row["language"]: row for row in sorted(better, key=lambda row: row["change"])}
+        named = [f"{find_language(code).name} ({100 * row['change']:+.1f})" for code, row in best.items()]
+        sentences.append(f"Frozen, it is better in {some_of(named[::-1], 6)}.")
+    if scored and not losses(rows):
+        sentences.append("No language is detectably worse." if better else "No change was detected.")
+    return Paragraph(" ".join(sentences), "lead")
 
 
 def reading_table(name: str, literacy: Mapping[str, Literacy], tokens: Mapping[str, float]) -> Table:

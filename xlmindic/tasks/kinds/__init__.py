@@ -77,6 +77,11 @@ class TaskKind:
         return [example.text, *example.parts[: cls.reads_two_texts]]
 
     @classmethod
+    def quoted(cls, example: Example) -> str:
+        """Its text, and on the next line any second one."""
+        return "\n".join([example.text, *example.parts[: cls.reads_two_texts]])
+
+    @classmethod
     def texts_in_language(cls, example: Example) -> list[str]:
         """Those of them that are in the example's own language."""
         return cls.texts(example)
