@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Follow docs/tpu.md from the plan to the report on this machine, with no cloud: that page says what is stood in for.
+# Follow docs/tpu.md from the plan to the report on this machine, with no cloud: docs/rehearsal.md says what is stood in for.
 #   scripts/rehearse.sh CONFIG [--faults] [--keep FOLDER]
 # It needs Linux with user namespaces, Python 3.12 ($PYTHON, or found) and a data folder ($XLMINDIC_DATA).
 # Status 77 says that this machine lacks one of them.

@@ -1,9 +1,9 @@
 """The manual's commands and examples run as written, on small stand-ins for the Hub's models and data."""
 
 import contextlib
-import dataclasses
 import functools
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -18,11 +18,11 @@ from typer.testing import CliRunner
 
 import xlmindic
 from tests import manual
+from tests.romanised import typed
 from tests.small_study import save_encoder
 from xlmindic.cli.main import app
-from xlmindic.config import adaptation, corpus, evaluation, training
 from xlmindic.config.schema import read_toml
-from xlmindic.config.study import Arm, build_study
+from xlmindic.config.study import build_study
 from xlmindic.core.languages import country_names, find_language
 from xlmindic.study.builtin import read_names
 
@@ -65,6 +65,7 @@ MADE_BY = {
     "runs/builtin": "xlmindic study",
     "runs/mine": "xlmindic study mine.toml",
     "runs/laptop": "xlmindic study configs/laptop.toml",
+    "romanisation/hi": next(command for command in COMMANDS if "fit-romanisation" in command),
     "my-model": "xlmindic export runs/builtin/uniscript --to my-model",
 }
 
@@ -101,6 +102,9 @@ def clone(tmp_path_factory, no_drawing):
                 files[f"{task}/{code}/{split}.tsv"] = labelled
             tagged = "".join(f"{name.texts[code].split()[0]}\tB-LOC\n.\tO\n\n" for name in part)
             files[f"data/tasks/wikiann/{code}/{split}.conll"] = tagged
+    files["data/corpus/hi.txt"] += "भारत की राजधानी\n" * 9
+    files["lexicon.tsv"] = table([*typed.lexicon("hi"), ("राजधानी", "rajdhani")])
+    files["english.txt"] = "\n".join(typed.english())
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
@@ -147,7 +151,7 @@ def run(clone):
 
 def make_inputs(run, text):
     for name, command in MADE_BY.items():
-        if name in text and f"--to {name}" not in text:
+        if name in text and not re.search(f"--(to|out) {name}", text):
             run(command)
 
 
@@ -165,7 +169,9 @@ def test_a_command_runs(clone, run, command):
     if words[0] == "echo":
         assert printed == COMMANDS[command] + "\n"
     if "--out" in words:
-        assert list((clone / words[words.index("--out") + 1]).glob("*.csv"))
+        assert list(
+            (clone / words[words.index("--out") + 1]).glob("*.json" if "--lexicon" in words else "*.csv")
+        )
 
 
 @pytest.mark.parametrize("command", [c for c in COMMANDS if c not in RUNNABLE and "xlmindic " in c])
@@ -209,13 +215,10 @@ def test_every_block_says_what_it_holds_and_every_excuse_is_needed():
     assert all(any(part in command for command in COMMANDS) for part in CANNOT_RUN)
 
 
-def test_every_key_of_the_study_file_is_described():
-    text = " ".join(map(manual.prose, manual.PAGES))
-    kinds = [Arm, corpus.CorpusConfig, corpus.Source, corpus.TokenizerConfig, evaluation.GeometryConfig]
-    kinds += [evaluation.TaskConfig, training.ModelConfig, training.PretrainConfig, training.SignalConfig]
-    kinds += [adaptation.VocabularyConfig, adaptation.DistilConfig]
-    keys = {field.name for kind in kinds for field in dataclasses.fields(kind)}
-    assert not {key for key in keys if not re.search(rf"`\[?{key}[`\].]", text)}
+def test_the_reference_is_that_of_the_code():
+    """Run scripts/write_reference.py to bring it up to date."""
+    for name, page in runpy.run_path(str(manual.ROOT / "scripts/write_reference.py"))["PAGES"].items():
+        assert (manual.ROOT / "docs" / name).read_text("utf-8") == page(), name
 
 
 @pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)

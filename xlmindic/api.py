@@ -56,7 +56,7 @@ def transliterate(
 
     Many texts give a list, and a Series gives a Series.
     `scheme` is a name or the path of a table file, or several of them to apply in order. `to` names a
-    Brahmic script or a language, for the way back from ISO 15919. `normaliser` is the version to apply.
+    Brahmic script or a language, to reverse ISO 15919 into. `normaliser` is the version to apply.
     With a `romanisation`, the text is as people type it, and is restored to that language's script.
     """
     if romanisation is not None:
@@ -94,7 +94,7 @@ class Romanisation:
     def restore(self, text: Any) -> Any:
         """Typed text in the native script. Many texts give a list, and a Series gives a Series."""
         if isinstance(text, str):
-            return self._restorer(text)
+            return self._restorer.restore([text])[0]
         return _like(text, self._restorer.restore(in_memory.texts(text)))
 
     def spellings(self, word: str, top_k: int = 5) -> list[tuple[str, float]]:

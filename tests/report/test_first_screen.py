@@ -29,8 +29,9 @@ def test_the_answer_ranks_the_arms_and_says_whether_the_best_two_differ():
     answer, table = first_screen(SCORES, "base")
     assert answer.text == (
         "On news over 2 languages, best (60.5) scores best, and then near (60.4), base (50.4) and worse "
-        "(40.4). Against base, near and best are ahead; worse is behind. There is no detectable difference "
-        "between best and near on news over 2 languages (+0.1, from -0.2 to +0.4)."
+        "(40.4). Against the baseline (base), near and best are ahead; worse is behind. There is no "
+        "detectable difference between best and near on news over 2 languages "
+        "(+0.1, from -0.2 to +0.4)."
     )
     assert [row[0] for row in table.rows] == ["best", "near", "base", "worse"]
     assert [row[1].is_best for row in table.rows] == [True, False, False, False]

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import xlmindic
 from tests.romanised import typed
+from tests.tiny import HashTokenizer
 from xlmindic import XlmindicError
 from xlmindic.cli.main import app
 from xlmindic.core.languages import find_language
@@ -17,6 +18,7 @@ from xlmindic.romanised import restore
 from xlmindic.romanised.draw import Speller
 from xlmindic.romanised.lexicon import read_lexicon
 from xlmindic.romanised.model import RomanisationModel
+from xlmindic.romanised.tokenizer import Restoring
 from xlmindic.text.back import to_script, warning_of_typed_text
 from xlmindic.text.streams import bounded_lines
 
@@ -184,3 +186,11 @@ def test_a_line_with_no_end_is_not_held_whole():
     parts = list(bounded_lines(["ghar " * 10_000] * 9 + ["a\nb", "c\n"]))
     assert "".join(parts) == "ghar " * 90_000 + "a\nbc\n" and max(map(len, parts)) <= 150_000
     assert parts[-1].endswith("bc\n")
+
+
+def test_a_model_reads_a_native_line_with_a_latin_name_as_it_is_written(model):
+    plain, texts = HashTokenizer(), ["NASA ने भारत की राजधानी देखी", "bharat की rajdhani देखी"]
+    assert Restoring(plain, model._restorer).encode(texts) == plain.encode(
+        [texts[0], model.restore(texts[1])]
+    )
+    assert "NASA" not in model.restore(texts[0])

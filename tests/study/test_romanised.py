@@ -17,6 +17,7 @@ from xlmindic.config.study import build_study
 from xlmindic.study import teaching
 from xlmindic.study.builtin import read_names
 
+pytestmark = pytest.mark.slow
 CUES = {"asia": "भारत", "europe": "पोलैंड", "africa": "सूडान"}
 WORDS = sorted({name.texts["hi"].split()[0] for name in read_names(["hi", "bn"])})
 NAMES = pd.DataFrame(
@@ -139,7 +140,6 @@ def test_a_classifier_from_transformers_is_scored_by_its_labels_names(home):
             xlmindic.evaluate(model, "test-only", out="refused", **keys)
 
 
-@pytest.mark.slow
 def test_a_student_reads_drawn_spellings_beside_the_teachers_vectors_for_the_originals(home, monkeypatch):
     drawn, whole = [], teaching.romanised_lessons
     monkeypatch.setattr(

@@ -54,7 +54,8 @@ def evaluate(
         option("DIR", "Restore romanised text with this, before the model reads it. Repeatable."),
     ] = None,
     fine_tune: Annotated[
-        bool, typer.Option(help="Without it, or with no train split, a fine-tuned model is scored as it is.")
+        bool,
+        typer.Option(help="With --no-fine-tune, or no train split, a fine-tuned model is scored as it is."),
     ] = True,
     keep_model: Annotated[
         bool,
@@ -92,7 +93,7 @@ def compare(
         list[str], typer.Argument(help="Sheets of each run's score, by model, task and language.")
     ],
     baseline: Annotated[str, option("ARM", "The arm that the others are compared with.")],
-    out: Annotated[str, option("DIR", "Where comparison.csv, means.csv, tables/ and report.html go.")],
+    out: Annotated[str, option("DIR", "Where report.html and the tables go.")],
     exact: Annotated[
         bool, typer.Option("--exact", help="Give Mann-Whitney's exact p, not the asymptotic one.")
     ] = False,

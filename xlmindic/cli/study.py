@@ -61,7 +61,7 @@ def study(
     out: Out = None,
     overrides: Overrides = None,
     until: Annotated[
-        Milestone, typer.Option(case_sensitive=False, help="The last stage to run.")
+        Milestone, typer.Option(case_sensitive=False, help=f"The last stage to run: {', '.join(Milestone)}.")
     ] = Milestone.report,
     arm: OnlyArm = None,
     overwrite: Overwrite = False,

@@ -54,7 +54,7 @@ def transliterate(
 
     pipeline = Pipeline(scheme or ["iso15919"])
     if report and (to is not None or romanisation):
-        raise XlmindicError("--report tells of a scheme, and --to is the way back. Leave one out.")
+        raise XlmindicError("--report tells of a scheme, and --to reverses one. Leave one out.")
     findings, recut = Findings(pipeline) if report else None, pipeline.recut
     convert: Callable[[str], str]
     if romanisation is not None:

@@ -25,12 +25,21 @@ class VocabularyConfig:
     """Changes to a starting model's vocabulary."""
 
     trim: Flag = False
-    keep_per_script: Pieces = 22_000  # the likeliest that trimming keeps, though the corpus lacks them
-    extend: Pieces = 0  # how many to add
-    replace: Pieces = 0  # the size of the new one
+    """Whether to drop the pieces that the study's languages do not need."""
+    keep_per_script: Pieces = 22_000
+    """How many pieces trimming keeps for each of the corpus's scripts, and for English, beside those that the
+    corpus uses."""
+    extend: Pieces = 0
+    """How many pieces to add."""
+    replace: Pieces = 0
+    """The size of a new vocabulary to learn. The model then forgets much that it knew."""
     init: Annotated[Literal["mean", "focus"], ANY_CASE] = "mean"
-    steps: Steps = 0  # of masked language modelling, in which only the new embeddings learn
-    learning_rate: Positive = 3e-3
+    """A new embedding starts as the `mean` of the old pieces that spell it, or by `focus`."""
+    steps: Steps = 0
+    """Steps of masked language modelling, with the batches of `[pretrain]`, in which only the new embeddings
+    and a missing head learn."""
+    learning_rate: Positive = 0.003
+    """The learning rate of those steps."""
 
     def __post_init__(self) -> None:
         if not (self.trim or self.extend or self.replace):
@@ -59,19 +68,37 @@ class DistilConfig:
     """The arm's model learns to give a teacher's vector for a text."""
 
     teacher: str
-    languages: Many[LanguageCode] | None = None  # whose text the teacher reads; by default, all that it can
+    """Any model. The student learns the vector that its `encode` gives."""
+    languages: Many[LanguageCode] | None = None
+    """Those whose text the teacher reads. Default: all that it can read."""
     sentences: Texts = 3000
-    words: Texts = 20_000  # the commonest
-    parallel: str | None = None  # translations, each of which gets the teacher's vector for its source
+    """How many sentences of each language the teacher reads. A student holds them in memory, so the limit is
+    a million."""
+    words: Texts = 20_000
+    """How many of each language's commonest words it reads."""
+    parallel: str | None = None
+    """Parallel sentences. Each translation gets the teacher's vector for its source, which teaches a language
+    that the teacher lacks."""
     parallel_source: LanguageCode = "en"
-    parallel_languages: Many[LanguageCode] | None = None  # the study's by default
-    keep_layers: Annotated[int, between(0, 128)] | None = None  # of a starting model, from its first
-    frozen: Flag = False  # all but the new embeddings, or with none the word embeddings
+    """The language that the teacher reads there."""
+    parallel_languages: Many[LanguageCode] | None = None
+    """Those that the student reads there. Default: the study's."""
+    keep_layers: Annotated[int, between(0, 128)] | None = None
+    """Keeps this many of the first layers of `model.start_from`. A ModernBERT needs one, or transformers
+    cannot load it. Default: all."""
+    frozen: Flag = False
+    """Trains only the new embeddings, or if there are none, the word embeddings."""
     steps: Annotated[int, between(1, 100_000_000)] = 1000
-    batch_size: Annotated[int, between(1, 1_048_576)] = 64  # rows, each of many texts
+    """How many steps to train for."""
+    batch_size: Annotated[int, between(1, 1_048_576)] = 64
+    """The rows in a step. A row holds many texts."""
     sequence_length: Length = 128
-    learning_rate: Positive | None = None  # by what learns
+    """The tokens in a row."""
+    learning_rate: Positive | None = None
+    """The peak learning rate. Only the first of its defaults was tuned. Default: 3e-3 for embeddings alone,
+    1e-3 for new layers and 5e-5 for trained ones."""
     weight_decay: NonNegative = 0.01
+    """Weight decay."""
 
     def __post_init__(self) -> None:
         if not (self.sentences or self.words or self.parallel):
@@ -86,10 +113,14 @@ class DistilConfig:
 class RomanisedConfig:
     """How an arm's model comes to read romanised text."""
 
-    romanisation: Many[str]  # folders from fit-romanisation, one for each language
+    romanisation: Many[str]
+    """Folders from `fit-romanisation`, one for each language."""
     remedy: Many[Annotated[Literal["restore", "fine_tune", "distil"], ANY_CASE]] = ("restore",)
-    keep_english: Flag = False  # in restoring
-    draws: Annotated[int, between(1, 20)] = 1  # romanised copies of each text that it learns from
+    """`restore` the native script first, `fine_tune` on drawn spellings too, or `distil` on them."""
+    keep_english: Flag = False
+    """Whether restoring leaves English words as they are."""
+    draws: Annotated[int, between(1, 20)] = 1
+    """How many romanised copies of each text the other two remedies learn from."""
 
     def __post_init__(self) -> None:
         if not (self.romanisation and self.remedy):

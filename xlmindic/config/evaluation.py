@@ -49,48 +49,86 @@ _DRAWN_NAMES = {name: name for name in DRAWN_VIEWS} | {"romanized": "romanised"}
 class TaskConfig:
     """A key that is left out is chosen by the model, or takes its preset's value."""
 
-    preset: str | None = None  # by default NAME, where that is a preset
-    path: str | None = None  # a local folder
-    dataset: str | None = None  # a Hub id
-    kind: Annotated[Kind, ANY_CASE] | None = None  # by default told from the files
-    text_column: str | StrictInt | None = None  # a name, or a number from 1
-    pair_column: str | StrictInt | None = None  # the second text, or the translation
+    preset: str | None = None
+    """The published task whose data and settings it takes. Default: NAME, if that is a preset."""
+    path: str | None = None
+    """A folder of the task's files."""
+    dataset: str | None = None
+    """A Hub data set whose subsets are named `LANG` or `NAME.LANG`. Default: the preset's."""
+    kind: Annotated[Kind, ANY_CASE] | None = None
+    """The kind of task. Default: told from the files."""
+    text_column: str | StrictInt | None = None
+    """The column of the text, by its name or by its number from 1. Default: told from the header."""
+    pair_column: str | StrictInt | None = None
+    """The column of the second text, or of the translation. Default: told from the header."""
     label_column: str | StrictInt | None = None
-    language_column: Literal[False] | str | StrictInt | None = None  # false ignores one that is so named
+    """The column of the labels. Default: told from the header."""
+    language_column: Literal[False] | str | StrictInt | None = None
+    """The column that names each row's language, or `false` to ignore one. Default: told from the header."""
     skip_bad_rows: Flag = False
-    class_numbers: Annotated[Literal["shared", "per_language"], ANY_CASE] | None = (
-        None  # by default told from the data
-    )
+    """Whether to go on without rows that cannot be read."""
+    class_numbers: Annotated[Literal["shared", "per_language"], ANY_CASE] | None = None
+    """Whether a numbered class is the same in every language. Default: told from the data."""
 
     languages: Many[LanguageCode] = ()
-    protocol: Annotated[Protocol, ANY_CASE] | None = (
-        None  # zero_shot with `train_languages`, and otherwise multilingual
-    )
+    """The languages to score. Default: those of the study that the task has, or else all. Of a preset on the
+    Hub, that is its Indic ones."""
+    protocol: Annotated[Protocol, ANY_CASE] | None = None
+    """`multilingual` fine-tunes one model on all languages, `per_language` one on each, and `zero_shot` one
+    on `train_languages`. Default: `multilingual`."""
     train_languages: Many[LanguageCode] = ()
-    target_language: LanguageCode = "en"  # into which parallel text is retrieved
-    layer: Natural | None = None  # whose vectors retrieval compares; the last by default
+    """Fine-tunes and chooses the model on these alone. It implies `zero_shot`."""
+    target_language: LanguageCode = "en"
+    """The language in which retrieval looks for translations."""
+    layer: Natural | None = None
+    """The layer whose vectors retrieval compares. Default: the last."""
     seeds: Annotated[int, between(1, 1000)] = 9
+    """How many times each pretrained model is fine-tuned. Default: 9, shared among the arm's models."""
     keep_model: Annotated[Literal["best"], ANY_CASE] | Flag = False
-    floors: Many[Annotated[Floor, ANY_CASE]] | None = None  # the study's by default
-    tune_floors: Flag = True  # the untrained floor searches rates of its own
-    test_examples: Annotated[Literal["unseen", "all"], ANY_CASE] = "unseen"  # that make the headline score
-    same_text: Flag = True  # a long text is cut where every arm can still read it
-    views: Many[str] = ()  # romanised, mixed, or a folder of people's romanised test sets
-    views_from: Many[str] = ()  # the romanisations that draw the first two; by default, rules do
+    """`true` saves each seed's weights, and `best` only those of the seed that is best on dev."""
+    floors: Many[Annotated[Floor, ANY_CASE]] | None = None
+    """The floors of this task. Default: the study's, or `ngrams` for `evaluate`."""
+    tune_floors: Flag = True
+    """Whether the untrained floor searches learning rates of its own."""
+    test_examples: Annotated[Literal["unseen", "all"], ANY_CASE] = "unseen"
+    """Whether the headline score is of the `unseen` examples or of `all`."""
+    same_text: Flag = True
+    """Whether a long text is cut where every arm can still read it."""
+    views: Many[str] = ()
+    """Other forms of the test set to score: `romanised`, `mixed`, or the path of your own."""
+    views_from: Many[str] = ()
+    """The romanisations that draw the first two views. Default: rules draw them."""
 
-    recipe: Annotated[Literal["auto", "preset"], ANY_CASE] = "auto"  # for the keys below that are left out
+    recipe: Annotated[Literal["auto", "preset"], ANY_CASE] = "auto"
+    """The keys below are chosen by the model's width (`auto`), or are those of the `preset`. Any of them up
+    to `pooling` may be a list, which is searched on dev."""
     batch_size: Searchable[Annotated[int, between(1, 65_536)]] = None
+    """The examples in a step. Default: the recipe's, or 16."""
     learning_rate: Searchable[Positive] = None
-    embedding_learning_rate: Searchable[Positive] = None  # the learning rate by default
+    """The peak learning rate of AdamW, which has ε = 1e-6 and clips gradients at 1. Default: the recipe's, or
+    2e-5."""
+    embedding_learning_rate: Searchable[Positive] = None
+    """The learning rate of the word embeddings alone. Default: the recipe's, or `learning_rate`."""
     weight_decay: Searchable[NonNegative] = None
+    """Weight decay. Default: the recipe's, or 0.01."""
     classifier_dropout: Searchable[Rate] = None
+    """Dropout before the head. The encoder keeps its own. Default: the recipe's, or 0.1."""
     label_smoothing: Searchable[Rate] = None
+    """Label smoothing. Default: the recipe's, or 0."""
     warmup_ratio: Searchable[Rate] = None
+    """The share of the steps that warm up. The learning rate then falls linearly to 0. Default: 0.1."""
     epochs: Searchable[Annotated[int, between(1, 100_000)]] = None
+    """The length of training. Default: the recipe's, or 20."""
     steps: Searchable[Annotated[int, between(1, 100_000_000)]] = None
+    """The length of training, in place of `epochs`."""
     max_length: Searchable[Annotated[int, between(8, 10**18)]] = None
-    pooling: Searchable[Annotated[Pooling, ANY_CASE]] = None  # the family's by default
+    """The most tokens in an input, with the special ones. Default: 512, or the model's limit."""
+    pooling: Searchable[Annotated[Pooling, ANY_CASE]] = None
+    """What stands for a whole text. Only ModernBERT can be exported with `mean`, as transformers' other
+    classes lack it. Default: a sentence encoder's own vector, `mean` for ModernBERT, and otherwise
+    `first`."""
     precision: Annotated[Precision, ANY_CASE] = "auto"
+    """`auto` is `bfloat16` on an accelerator and `float32` on a CPU."""
 
     @property
     def grid(self) -> dict[str, tuple[Any, ...]]:
@@ -128,17 +166,28 @@ class TaskConfig:
 
 @dataclass(frozen=True)
 class GeometryConfig:
-    models: Many[str] = ()  # to audit with no training; a study measures its arms instead
-    data: str = "flores"  # a table, a folder of line-aligned files, "flores" or "xnli"
-    rows: Count | None = None  # the first so many; all by default
+    models: Many[str] = ()
+    """The models to audit, in a file that has only this table. A study measures its arms instead."""
+    data: str = "flores"
+    """The parallel sentences: a table, a folder of line-aligned files, `flores` or `xnli`."""
+    rows: Count | None = None
+    """Only this many of the first complete rows are read. Default: all."""
     languages: Many[LanguageCode] | None = None
-    layers: Many[Natural] | None = None  # all by default; 0 is the embedding output
+    """The languages to measure. Default: all, or in a study its own."""
+    layers: Many[Natural] | None = None
+    """The layers to measure, where 0 is the embedding output. Default: all."""
     pooling: Annotated[Pooling, ANY_CASE] = "mean"
-    level: Annotated[Level, ANY_CASE] = "sentence"  # of the points that Φ and PCA work on
-    groups: Many[Many[LanguageCode]] = ()  # a PCA for each; one of all languages by default
+    """A sentence's vector is the `mean` of its tokens, with the special ones, or its `first` token."""
+    level: Annotated[Level, ANY_CASE] = "sentence"
+    """What the points of Φ and PCA are."""
+    groups: Many[Many[LanguageCode]] = ()
+    """Lists of languages, each of which gets its own PCA. Default: one of all languages."""
     resamples: Annotated[int, between(100, 10_000)] = 1000
-    batch_tokens: Annotated[int, between(1, 1_048_576)] = 1024  # on each device; changes no result
-    training_sizes: dict[str, dict[LanguageCode, Positive]] = field(default_factory=dict)  # by model
+    """The draws of the bootstrap, from 100 to 10,000."""
+    batch_tokens: Annotated[int, between(1, 1_048_576)] = 1024
+    """The tokens in a batch on each device. Raise it on an accelerator. It changes no result."""
+    training_sizes: dict[str, dict[LanguageCode, Positive]] = field(default_factory=dict)
+    """Each model's training text by language, as in `training_sizes."my/model" = { hi = 20, bn = 8 }`."""
 
     @property
     def result_settings(self) -> list[object]:

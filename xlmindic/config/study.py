@@ -36,21 +36,40 @@ class Arm:
     """Everything that one arm does: the study's settings, with its own over them."""
 
     languages: Many[LanguageCode]
+    """`hi`, `hin`, `hin_Deva` and `Hindi` are all Hindi. Name any other language by its code and script, as
+    in `xyz_Deva`."""
     scheme: Many[str] = ()
-    normalise: Flag = True  # the text that a published model reads, as every other model's is
-    data: str | None = None  # a folder that stands in for the Hub's data sets
+    """Transliteration schemes, by name or as table files. They apply in order."""
+    normalise: Flag = True
+    """Whether a published model reads normalised text, as every other model does. Otherwise a scheme would
+    get the credit for normalising."""
+    data: str | None = None
+    """A folder that stands in for the Hub's data sets."""
     pretrain_seeds: Annotated[int, between(1, 100)] = 1
+    """How many models each arm pretrains. With one, the verdict is of that model and not of the arm. Default:
+    3, or 1 with no pretraining."""
     corpus: CorpusConfig = field(default_factory=CorpusConfig)
+    """The table of the pretraining text."""
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    """The table of the tokenizer's training."""
     model: ModelConfig = field(default_factory=ModelConfig)
+    """The table of the model's shape, or of the encoder to start from."""
     pretrain: PretrainConfig = field(default_factory=PretrainConfig)
+    """The table of masked language modelling."""
     signal: SignalConfig | None = None
+    """The table for transliteration in pretraining only."""
     vocabulary: VocabularyConfig | None = None
+    """The table of changes to a starting model's vocabulary."""
     distil: DistilConfig | None = None
+    """The table of distillation from a teacher."""
     romanised: RomanisedConfig | None = None
+    """The table of remedies for romanised text."""
     tasks: dict[FolderName, TaskConfig] = field(default_factory=dict)
+    """A table for each task to score."""
     floors: Many[Annotated[Floor, ANY_CASE]] = ("ngrams", "untrained")
+    """The scores with no pretraining that each task gets."""
     geometry: GeometryConfig | None = None
+    """The table for measuring how languages are aligned."""
 
     def __post_init__(self) -> None:
         if not self.languages:
@@ -135,12 +154,17 @@ _STUDY_KEYS = ("name", "note", "quote_examples", "baseline", "language_groups", 
 
 
 @dataclass(frozen=True)
-class _Heading:
+class Heading:
     name: FolderName
+    """The report's title, and the default run folder's name. Default: the file's name."""
     note: str = ""
+    """A note that the report shows under its answer."""
     quote_examples: Flag = True
+    """Whether the report quotes test examples."""
     baseline: str | None = None
+    """The arm that the others are compared with. Default: the first arm."""
     language_groups: dict[str, Many[LanguageCode]] = field(default_factory=dict)
+    """Named lists of languages. The report gives the mean over each."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +221,7 @@ def _build(table: dict[str, Any], source: str, defaults: Defaults) -> Study:
     own = {key: table.pop(key) for key in _STUDY_KEYS if key in table}
     overrides = _named_tables("arms", own.pop("arms", defaults.get("arms", _DEFAULT_ARMS)), "uniscript")
     sweep = _named_tables("sizes", own.pop("sizes"), "small") if "sizes" in own else {}
-    heading = build(_Heading, {"name": study_name(own, source)} | own)
+    heading = build(Heading, {"name": study_name(own, source)} | own)
     baseline = heading.baseline or next(iter(overrides))
     if baseline not in overrides:
         raise XlmindicError(f"baseline: there is no arm '{baseline}'. {suggest(baseline, overrides)}")

@@ -44,27 +44,42 @@ def default_warmup(steps: int) -> int:
 @dataclass(frozen=True)
 class ModelConfig:
     family: Annotated[Literal["albert", "rembert", "modernbert", "bert"], ANY_CASE] = "albert"
+    """The architecture."""
     embedding_size: Width = 128
-    output_embedding_size: Width | None = None  # RemBERT's; the hidden size by default
+    """The width of ALBERT's and RemBERT's embeddings. The others' have the hidden size."""
+    output_embedding_size: Width | None = None
+    """The width of RemBERT's output embeddings. Default: the hidden size."""
     hidden_size: Width = 768
-    layers: Annotated[int, between(0, 128)] = 12  # only a student can have none
-    heads: Count | None = None  # one for each 64 of the hidden size by default
-    ffn_size: Width | None = None  # four times the hidden size by default, or for ModernBERT 1.5
-    max_length: Length | None = None  # the pretraining length by default: later positions would be untrained
+    """The width of the layers."""
+    layers: Annotated[int, between(0, 128)] = 12
+    """How many layers it has. Only a distilled model can have none."""
+    heads: Count | None = None
+    """The number of attention heads. Default: the hidden size / 64."""
+    ffn_size: Width | None = None
+    """The width of the feed-forward layers. Default: the hidden size × 4, or × 1.5 for ModernBERT."""
+    max_length: Length | None = None
+    """The longest input. Positions past the pretraining length stay untrained. Default:
+    `pretrain.sequence_length`."""
     dropout: Annotated[float, between(0, 0.9)] = 0.0
+    """The rate of dropout, in the layers and on attention."""
     init: Annotated[Init, ANY_CASE] = "bert"
-    start_from: str | None = None  # an encoder to go on pretraining; its shape and tokenizer are used
-    transmi: Annotated[Merge, ANY_CASE] | None = (
-        None  # add the transliterations of that encoder's pieces to its vocabulary
-    )
+    """The initialisation of the weights. Default: chosen, or `bert`."""
+    start_from: str | None = None
+    """A Hub id, a transformers folder or `RUN/ARM`. Its shape, weights and tokenizer replace the other keys
+    and `[tokenizer]`. With `pretrain.steps = 0` it is used as it is, and needs no corpus. A run's model keeps
+    its scheme."""
+    transmi: Annotated[Merge, ANY_CASE] | None = None
+    """Adds the transliteration of each of that encoder's pieces to its vocabulary, and says how to merge
+    those that coincide."""
 
-    # ModernBERT's, with its defaults.
-    attention: Many[Annotated[Literal["global", "local"], ANY_CASE]] | None = (
-        None  # repeated through the layers
-    )
+    attention: Many[Annotated[Literal["global", "local"], ANY_CASE]] | None = None
+    """ModernBERT's pattern of layers, which repeats. Default: chosen, or one global and two local."""
     window: Annotated[int, between(1, 4096)] | None = None
+    """How far a local layer of ModernBERT sees on each side. Default: chosen, or 64."""
     global_theta: Theta | None = None
+    """The base of the rotary positions in ModernBERT's global layers. Default: 160,000."""
     local_theta: Theta | None = None
+    """The same in its local layers. Default: 10,000."""
 
     def __post_init__(self) -> None:
         if self.attention == ():
@@ -81,41 +96,68 @@ class Phase:
     """What changes once `after_step` steps are done. A key that is left out keeps its value."""
 
     after_step: Count
+    """The phase begins once this many steps are done."""
     mask_rate: OpenFraction | None = None
+    """Its mask rate. Default: the one before."""
     temperature: Positive | None = None
+    """Its temperature. Default: the one before."""
 
 
 @dataclass(frozen=True)
 class PretrainConfig:
     steps: Annotated[int, between(0, 100_000_000)] = 1_000_000
+    """How many steps to train for."""
     batch_size: Annotated[int, between(1, 1_048_576)] = 256
+    """The rows in a step, over all devices."""
     sequence_length: Length = 512
+    """The tokens in a row."""
     temperature: Positive = 2.0
-    masking: Annotated[Masking, ANY_CASE] | None = (
-        None  # n-grams for ALBERT, and tokens for the others, by default
-    )
+    """A language's share of the rows goes as its characters to the power 1 / temperature."""
+    masking: Annotated[Masking, ANY_CASE] | None = None
+    """What is masked together. Default: `ngram` for ALBERT, and otherwise `token`."""
     mask_rate: OpenFraction = 0.15
+    """The share of tokens that are predicted. Default: chosen, or 0.15."""
     phases: Many[Phase] = ()
+    """Later values of `mask_rate` and `temperature`."""
     optimizer: Annotated[Literal["adamw", "lamb", "muon"], ANY_CASE] = "adamw"
-    learning_rate: Positive = 1.25e-4
-    warmup_steps: Natural | None = None  # a tenth of the steps by default, and at most 5,000
-    decay_steps: Natural | None = None  # over which the rate falls at the end; all after warm-up by default
+    """The optimiser. Default: chosen, or `adamw`."""
+    learning_rate: Positive = 0.000125
+    """The peak learning rate. Default: chosen, or 1.25e-4."""
+    warmup_steps: Natural | None = None
+    """The steps of linear warm-up. Default: a tenth of the steps, and at most 5,000."""
+    decay_steps: Natural | None = None
+    """The last steps, over which the learning rate falls to 0. Default: chosen, or all after the warm-up."""
     weight_decay: NonNegative = 0.01
+    """Weight decay, which leaves out biases and norms."""
     clip_norm: Positive = 1.0
-    epsilon: Positive = 1e-6
+    """The norm at which gradients are clipped."""
+    epsilon: Positive = 1e-06
+    """Adam's ε."""
     beta2: OpenFraction = 0.999
+    """Adam's β₂. Default: chosen, or 0.999."""
     precision: Annotated[Precision, ANY_CASE] = "auto"
+    """`auto` is `bfloat16` on an accelerator and `float32` on a CPU. The first model decides for the whole
+    run."""
 
-    # These say how the run is carried out, and may change when it resumes.
     fsdp: Count = 1
-    microbatches: Count | None = None  # by default, about the fewest with which a step fits
+    """Weights and optimiser state are split over groups of this many devices. This key and those below may
+    change when a run resumes."""
+    microbatches: Count | None = None
+    """The gradient is summed over this many parts of a batch. Default: as few as fit."""
     remat: Flag = False
+    """Whether to save memory by computing each layer again in the backward pass."""
     checkpoint_every: Count = 1000
+    """The steps between checkpoints."""
     keep_checkpoints: Count = 2
+    """How many of the latest checkpoints are kept."""
     keep_every: Count | None = None
+    """The checkpoint of every such step is kept too."""
     log_every: Count = 100
+    """The steps between lines of the log."""
     evaluate_every: Count = 5000
-    held_out_sequences: Count = 256  # at most, for each language
+    """The steps between scorings of held-out text."""
+    held_out_sequences: Count = 256
+    """The most held-out rows to score in each language."""
 
     CHANGE_NO_RESULT = (
         "fsdp", "microbatches", "remat", "checkpoint_every", "keep_checkpoints", "keep_every", "log_every",
@@ -168,10 +210,17 @@ class SignalConfig:
     """Transliteration in pretraining only: the finished model reads text as it is written."""
 
     scheme: Many[str] = ("iso15919",)
-    probability: Fraction = 0.5  # that a document is seen transliterated
+    """The scheme of the second form of the text. Default: `iso15919`, and a scheme for each of the languages'
+    other scripts."""
+    probability: Fraction = 0.5
+    """How often a document is read in that form."""
     contrastive_weight: NonNegative = 0.0
-    pairs: Annotated[int, between(2, 16_384)] | None = None  # in a step; pretrain.batch_size by default
+    """The weight of the contrastive loss, beside the masked-token loss's 1."""
+    pairs: Annotated[int, between(2, 16_384)] | None = None
+    """That loss's pairs in a step, which must be a multiple of the devices. Default:
+    `pretrain.batch_size`."""
     pair_length: Annotated[int, between(8, 8192)] = 32
+    """The most tokens in each text of a pair."""
 
     def __post_init__(self) -> None:
         if not transliterating(self.scheme):

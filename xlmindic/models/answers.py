@@ -13,7 +13,7 @@ from xlmindic.tokenizer.base import Tokenizer
 
 _WORD_END, _WORD_START = regex.compile(r"(?r)[\p{L}\p{M}]*$"), regex.compile(r"[\p{L}\p{M}]*")
 _ASSAMESE_LETTER = re.compile("[ৰৱ]")
-# Any other scheme loses what the way back needs, or may.
+# Any other scheme loses what reverse transliteration needs, or may.
 _REVERSIBLE = {"iso15919", "devanagari", "iso9", "iso843", "iso11940", "arabic", "olchiki", "meetei"}
 
 

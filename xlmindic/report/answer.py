@@ -107,7 +107,7 @@ def _against_baseline(comparison: Comparison) -> str:
         other = "other " * bool(parts)
         untested = f"no {other}difference could be tested"
         parts.append(f"no {other}difference was detected" if UNDETECTED in rest else untested)
-    return f"Against {comparison.baseline}, {'; '.join(parts)}."
+    return f"Against the baseline ({comparison.baseline}), {'; '.join(parts)}."
 
 
 def _by_arm(comparison: Comparison) -> dict[str, list[GroupMean]]:
@@ -246,7 +246,10 @@ def _gain(row: Contrast) -> str:
 
 
 def _gain_and_interval(row: Contrast) -> str:
-    return f" ({gain(row)}, from {gain_span(row)})" if row.interval else _gain(row)
+    if not row.interval:
+        return _gain(row)
+    is_corrected_away = row.outcome == UNDETECTED and row.interval[0] * row.interval[1] > 0
+    return f" ({gain(row)}, from {gain_span(row)}{' before the correction for several tests' * is_corrected_away})"
 
 
 def _is_at_chance(row: Contrast) -> bool:

@@ -22,6 +22,7 @@ from xlmindic.stats.summary import ArmSummary, Estimate, TaskSummary
 FILES = tuple(f"tables/summary.{suffix}" for suffix in ("csv", "md", "tex"))
 # What fits the first screen. With few languages, a row takes one line.
 _MOST_LANGUAGES, _FEW_LANGUAGES, _MOST_ROWS, _MOST_NARROW_ROWS = 8, 2, 10, 16
+_NARROW = 4  # points. A wider interval needs no decimals
 
 
 class ArmFacts(NamedTuple):
@@ -118,7 +119,7 @@ class Summary:
         if any(each.floor is not None for _, arm in self._rows for each in arm.languages.values()):
             yield "A floor is the best score with no pretraining."
         if self.comparison.means:
-            yield "δ is the difference from the baseline, and † marks one that is significant."
+            yield "δ is the difference from the baseline, and † marks one that is significant after correction."
         yield from (text for name, text in _MEANINGS.items() if name in self._known_facts)
 
     def _score(self, task: TaskSummary, arm: ArmSummary, code: str) -> str:
@@ -130,7 +131,8 @@ class Summary:
         best = max((each.value for each in rivals if each), key=lambda value: known.sign * value)
         main, parts = points(own.value, metric, digits=1), []
         if own.interval:
-            parts.append("–".join(points(end, metric, digits=0) for end in own.interval))
+            digits = int(known.scale * (own.interval[1] - own.interval[0]) < _NARROW)
+            parts.append("–".join(points(end, metric, digits=digits) for end in own.interval))
         if own.floor is not None:
             parts.append(f"floor {points(own.floor, metric, digits=0)}")
         cell = Cell(f"{main} ({', '.join(parts)})" if parts else main)

@@ -166,28 +166,32 @@ class Restorer:
     def identity(self) -> list[object]:
         return [self.keep_english, *(model.identity for model in self.models)]
 
-    def __call__(self, text: str) -> str:
-        return self.restore([text])[0]
+    def restore(self, texts: Sequence[str], fewest_typed: float = 0) -> list[str]:
+        """Every space and line end stays, so a text has the same words in the same places.
 
-    def restore(self, texts: Sequence[str]) -> list[str]:
-        """Every space and line end stays, so a text has the same words in the same places."""
+        A line is left as it is if a smaller share of its words than `fewest_typed` is typed.
+        """
         lines = [text.splitlines(keepends=True) for text in texts]
         restored, batch, size = list[str](), list[str](), 0
         for line in itertools.chain.from_iterable(lines):
             batch.append(line)
             if (size := size + len(line)) >= _CHARACTERS_AT_ONCE:
-                restored += self._restore_lines(batch)
+                restored += self._restore_lines(batch, fewest_typed)
                 batch, size = [], 0
-        each = iter(restored + self._restore_lines(batch))
+        each = iter(restored + self._restore_lines(batch, fewest_typed))
         return ["".join(itertools.islice(each, len(own))) for own in lines]
 
-    def _restore_lines(self, lines: Sequence[str]) -> list[str]:
+    def _restore_lines(self, lines: Sequence[str], fewest_typed: float) -> list[str]:
         found = [list(tokens(line)) if _LETTER.search(line) else [] for line in lines]
         typed = set(filter(is_typed, {token[0] for own in found for token in own}))
         candidates = [language.candidates(typed) for language in self._languages]
         restored = list(lines)
         for at, own in enumerate(found):
-            if typed.isdisjoint(texts := [token[0] for token in own]):
+            texts = [token[0] for token in own]
+            count = sum(text in typed for text in texts)
+            if not count or (
+                fewest_typed and count < fewest_typed * sum(text[0].isalpha() for text in texts)
+            ):
                 continue
             tried = (each.best(texts, known) for each, known in zip(self._languages, candidates, strict=True))
             parts, done = [], 0

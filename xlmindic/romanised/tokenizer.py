@@ -15,6 +15,13 @@ from xlmindic.tokenizer.base import Tokenizer
 if TYPE_CHECKING:
     from xlmindic.romanised.restore import Restorer
 
+# A few Latin words in a native line are names and abbreviations, which a model knows as they are written.
+_FEWEST_TYPED = 0.25
+
+
+def _restored(restorer: "Restorer", texts: Sequence[str]) -> list[str]:
+    return restorer.restore(texts, _FEWEST_TYPED)
+
 
 def _record(folder: AnyPath) -> Record:
     return Record(as_path(folder) / "restoring.json", "restoring", Tokenizer.record(folder).remedy)
@@ -43,17 +50,17 @@ class Restoring(Tokenizer):
         self.inner.save(folder)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return self.inner.encode(self.restorer.restore(texts))
+        return self.inner.encode(_restored(self.restorer, texts))
 
     def encode_words(self, words: Sequence[str]) -> list[list[int]]:
-        return self.inner.encode_words(self.restorer.restore(words))
+        return self.inner.encode_words(_restored(self.restorer, words))
 
     def encode_first_words(self, words: Sequence[str]) -> list[list[int]]:
-        return self.inner.encode_first_words(self.restorer.restore(words))
+        return self.inner.encode_first_words(_restored(self.restorer, words))
 
     def encode_marked(self, text: str) -> list[int]:
         parts = self._split_at_special(text)
-        parts[::2] = self.restorer.restore(parts[::2])
+        parts[::2] = _restored(self.restorer, parts[::2])
         return self.inner.encode_marked("".join(parts))
 
     def with_pipeline(self, pipeline: Pipeline) -> "Restoring":
@@ -98,7 +105,7 @@ class RestoringPipeline:
     restorer: "Restorer"
 
     def __call__(self, text: str) -> str:
-        return self.pipeline(self.restorer(text))
+        return self.pipeline(_restored(self.restorer, [text])[0])
 
     def record(self) -> dict[str, Any]:
         return self.pipeline.record() | {"restoring": self.restorer.identity}

@@ -1,4 +1,4 @@
-"""The way back: ISO 15919 to a Brahmic script."""
+"""Reverse transliteration: ISO 15919 to a Brahmic script."""
 
 import functools
 import re
@@ -64,7 +64,7 @@ def to_script(target: str, pipeline: Pipeline | None = None) -> Callable[[str], 
     """Converts ISO 15919, or any script that it covers, to this script or to this language's spelling."""
     pipeline = pipeline or Pipeline(["iso15919"])
     if [scheme.name for scheme in pipeline.schemes] != ["iso15919"]:
-        raise XlmindicError("the way back starts from ISO 15919, and takes no other scheme. Leave it out.")
+        raise XlmindicError("--to starts from ISO 15919, and takes no other scheme. Leave it out.")
     return _converter(*_find_target(target), pipeline)
 
 
@@ -105,7 +105,7 @@ def _find_target(target: str) -> tuple[str, str | None]:
         raise XlmindicError(f"'{target}' is neither a Brahmic script nor a language. {hint}")
     if language.script not in BRAHMIC:
         raise XlmindicError(
-            f"{language.name} is written in {language.script}, and the way back leads only to "
+            f"{language.name} is written in {language.script}, and ISO 15919 can be reversed only to "
             f"{', '.join(BRAHMIC)}. Name one of those."
         )
     return BRAHMIC[language.script], language.code.partition("_")[0]
