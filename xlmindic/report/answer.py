@@ -249,7 +249,8 @@ def _gain_and_interval(row: Contrast) -> str:
     if not row.interval:
         return _gain(row)
     is_corrected_away = row.outcome == UNDETECTED and row.interval[0] * row.interval[1] > 0
-    return f" ({gain(row)}, from {gain_span(row)}{' before the correction for several tests' * is_corrected_away})"
+    uncorrected = " before the correction for several tests" * is_corrected_away
+    return f" ({gain(row)}, from {gain_span(row)}{uncorrected})"
 
 
 def _is_at_chance(row: Contrast) -> bool:

@@ -119,7 +119,7 @@ class Summary:
         if any(each.floor is not None for _, arm in self._rows for each in arm.languages.values()):
             yield "A floor is the best score with no pretraining."
         if self.comparison.means:
-            yield "δ is the difference from the baseline, and † marks one that is significant after correction."
+            yield "δ is the difference from the baseline, marked † if it is significant after correction."
         yield from (text for name, text in _MEANINGS.items() if name in self._known_facts)
 
     def _score(self, task: TaskSummary, arm: ArmSummary, code: str) -> str:
