@@ -15,6 +15,7 @@ from xlmindic.cli.main import app
 from xlmindic.config import adaptation, corpus, evaluation, study, training
 from xlmindic.config.choices import OPEN
 from xlmindic.core.words import joined
+from xlmindic.tasks.presets import PRESETS, Recipe
 
 DOCS = Path(__file__).parents[1] / "docs"
 MADE = "`scripts/write_reference.py` makes this page from the code."
@@ -47,6 +48,10 @@ corpus](study.md#what-a-study-chooses).
 | `[arms.NAME]` | one arm's own values of any key from `languages` on |
 | `[sizes.NAME]` | the same keys, for [running every arm at each size](arms.md#a-sweep-over-model-sizes) |
 | `[all_tasks]` | keys for every task |
+"""
+PRESET_KEYS = """## Presets
+
+These are the settings in which each [preset](tasks.md#presets) differs from the defaults of `[tasks.NAME]`.
 """
 
 
@@ -121,12 +126,25 @@ def key_rows(kind, name):
         yield f"`{field.name}`", re.sub(r"\.$", "", default), meaning
 
 
+def own_settings(recipe):
+    plain = dataclasses.asdict(Recipe())
+    own = {key: value for key, value in dataclasses.asdict(recipe).items() if value not in (None, plain[key])}
+    return ", ".join(f"`{key}={value:g}`" for key, value in own.items())
+
+
+def preset_rows():
+    for name, preset in PRESETS.items():
+        for_rembert = own_settings(preset.by_steps) if preset.by_steps != preset.by_epochs else "the same"
+        yield f"`{name}`", preset.kind, own_settings(preset.by_epochs), for_rembert
+
+
 def keys_page():
     parts = [KEYS]
     for heading, name, page, *kinds in TABLES:
         rows = [row for kind in kinds for row in key_rows(kind, name)]
         parts += [f"## {heading}\n", f"See [{page.partition('#')[0]}]({page}).\n"]
         parts.append(table(("key", "default", "meaning"), rows))
+    parts += [PRESET_KEYS, table(("preset", "kind", "settings", "for RemBERT"), preset_rows())]
     return "\n".join(parts)
 
 

@@ -78,7 +78,15 @@ def test_nothing_is_left_of_real_text(real_data):
 
 
 # Each kind of difference is in docs/transliteration.md.
-DIFFERENCES = [("_", ":"), ("æ", "ê"), ("ŭ", ""), ("m̐", "ṁ"), ("ẏ", "y"), ("ḥ", "h"), ("،", ",")]
+DIFFERENCES = [
+    ("_", ":"),  # one separator, the standard's colon
+    ("æ", "ê"),  # æ is Sinhala's, and candra vowels are ê
+    ("ŭ", ""),  # അവന് is another word than അവൻ
+    ("m̐", "ṁ"),  # Aksharamukha takes ওঁ for the sign om
+    ("ẏ", "y"),  # ମଧ୍ୟ equals its Hindi cognate
+    ("ḥ", "h"),  # Thaana's letters for Arabic loans stay distinct
+    ("،", ","),  # punctuation passes through
+]
 
 
 def test_real_words_agree_with_aksharamukha(real_data):
