@@ -13,6 +13,7 @@ from xlmindic.report.comparison import Findings
 from xlmindic.report.errors import error_sections
 from xlmindic.report.page import Fold, Paragraph, Section, Table, write_page
 from xlmindic.stats.comparison import compare
+from xlmindic.stats.contrast import within_range
 from xlmindic.stats.floors import Standing
 from xlmindic.stats.scores import read_sheets
 
@@ -98,3 +99,20 @@ def test_quoted_examples_stay_text_and_one_key_leaves_them_out(tmp_path, no_draw
         cells = str(read_page(path)[0])
         assert ("alert(1)" in cells) == bool(pieces) and "<script>" not in path.read_text()
         assert "macro F1" in cells and not re.search("क{300}", cells)
+
+
+@pytest.mark.parametrize(
+    ("metric", "value", "is_difference", "ends"),
+    [
+        ("accuracy", 0.95, False, (0.85, 1)),
+        ("entity_f1", 0.05, False, (0, 0.15)),
+        ("accuracy", -0.95, True, (-1, -0.85)),
+        ("pearson", 0.05, False, (-0.05, 0.15)),
+        ("mcc", 0.95, True, (0.85, 1.05)),
+        ("wer", 0.95, False, (0.85, 1.05)),
+        ("wer", 0.05, False, (0, 0.15)),
+        ("score", 0.05, False, (-0.05, 0.15)),
+    ],
+)
+def test_an_interval_stops_only_where_its_metric_does(metric, value, is_difference, ends):
+    assert within_range(value, 0.1, metric, is_difference) == pytest.approx(ends)

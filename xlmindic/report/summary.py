@@ -84,7 +84,8 @@ class Summary:
         if len(codes) > _MOST_LANGUAGES:
             scores = {code: each.value for _, arm in rows[::-1] for code, each in arm.languages.items()}
             cut.append(f"{_MOST_LANGUAGES} of {len(codes):,} languages, from the best served to the worst")
-            codes = spread(sorted(codes, key=lambda code: -scores[code]), _MOST_LANGUAGES)
+            sign = metric_named(first.metric).sign
+            codes = spread(sorted(codes, key=lambda code: -sign * scores[code]), _MOST_LANGUAGES)
         cut += [f"{len(rows)} of {len(self._rows):,} rows"] * (len(rows) < len(self._rows))
         table = self._table(rows, codes)
         more = f" These are {' and '.join(cut)}; tables/summary.csv has all." * bool(cut)

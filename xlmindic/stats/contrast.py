@@ -31,12 +31,15 @@ def outcome_of(p_holm: float, gain: float, is_of_arms: bool) -> str:
 
 
 def within_range(value: float, half: float, metric: str, is_difference: bool = False) -> Interval | None:
-    """A share's interval stops at 0 and 1, and that of a difference between shares at 1 either way."""
+    """It stops at the ends of the metric's scale, or of the differences that the scale allows."""
     if not half:
         return None
-    if not metric_named(metric).is_fraction or abs(value) > 1:
+    lowest, highest = metric_named(metric).scale_ends
+    if is_difference:
+        lowest, highest = lowest - highest, highest - lowest
+    if not lowest <= value <= highest:  # its name has misled us
         return value - half, value + half
-    return max(value - half, -1 if is_difference or value < 0 else 0), min(value + half, 1)
+    return max(value - half, lowest), min(value + half, highest)
 
 
 def _mean(values: Sequence[float]) -> float:

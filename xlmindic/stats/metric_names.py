@@ -1,6 +1,7 @@
 """What a metric's name tells of it: which way is better, and whether it is a share."""
 
 import functools
+import math
 import re
 from dataclasses import dataclass
 
@@ -8,9 +9,11 @@ _ERROR_RATES = "wer cer ter hter per der eer ser ler mer aer ece fer fpr fnr err
 _COSTS = """loss ppl perplexity pppl pseudoperplexity nll entropy xent bpc bpb bits mae mse rmse rmsle mape
 brier distance divergence kl levenshtein fertility metricx latency time runtime seconds memory"""
 _ALSO_NAMES = ("per", "ser", "fer")  # of persons, and of recognising emotion in speech and in faces
-_GAINS = """accuracy acc f1 f fscore fmeasure em exact precision recall bleu spbleu sacrebleu chrf rouge
-rougel meteor comet bleurt bertscore pearson pearsonr spearman spearmanr kendall correlation corr mcc matthews
-kappa auc auroc auprc map mrr ndcg hits uas las retrieval r2"""
+_SHARES = """accuracy acc f1 f fscore fmeasure em exact precision recall bleu spbleu sacrebleu chrf rouge
+rougel meteor auc auroc auprc map mrr ndcg hits uas las retrieval"""
+_SIGNED = """comet bleurt bertscore pearson pearsonr spearman spearmanr kendall correlation corr mcc matthews
+kappa r2"""
+_GAINS = f"{_SHARES} {_SIGNED}"
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Metric:
     is_fraction: bool = True  # kept as a fraction, and shown in percent
     may_pass_one: bool = False  # as an error rate does, with enough insertions
     has_two_readings: bool = False  # its name fits a gain and also a cost
+    scale_ends: tuple[float, float] = (-math.inf, math.inf)
 
     @property
     def sign(self) -> int:
@@ -41,11 +45,16 @@ def metric_named(name: str) -> Metric:
     is_gain, is_cost, is_rate = (bool(words & set(each.split())) for each in (_GAINS, _COSTS, _ERROR_RATES))
     is_cost = is_cost or (is_rate and bool(words & {"absolute", "squared", "square"}))
     is_gain = is_gain or bool(re.search(r"\b[pr]@\d", name))
+    is_share = bool(words & set(_SHARES.split()) or re.search(r"\b[pr]@\d", name))
+    is_signed = bool(words & {*_SIGNED.split(), "neg", "reduction", "drop", "gap"})
+    lowest = 0 if (is_share or is_rate) and not is_signed else -math.inf
+    ends = lowest, 1 if is_gain and not (is_cost or is_rate) else math.inf
     if "↓" in name or "lower is better" in name:
-        return Metric(True, is_gain or not is_cost, is_rate)
+        return Metric(True, is_gain or not is_cost, is_rate, scale_ends=ends)
     if "↑" in name or "higher is better" in name:
-        return Metric(False, is_gain or not is_cost)
+        return Metric(False, is_gain or not is_cost, scale_ends=ends)
     is_reversed = (is_gain or is_cost or is_rate) and bool(words & {"neg", "reduction", "drop", "gap"})
     if is_reversed or (is_gain and (is_cost or is_rate)) or name in _ALSO_NAMES:
         return Metric(None, is_gain or not is_cost, is_rate, has_two_readings=True)
-    return Metric(not is_gain if is_gain or is_cost or is_rate else None, is_gain or not is_cost, is_rate)
+    is_lower_better = not is_gain if is_gain or is_cost or is_rate else None
+    return Metric(is_lower_better, is_gain or not is_cost, is_rate, scale_ends=ends)
