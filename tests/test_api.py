@@ -119,3 +119,29 @@ def test_an_audit_takes_loaded_models_and_gives_the_studys_geometry():
 def test_a_mistake_is_an_error_that_names_the_remedy(call, message):
     with pytest.raises(XlmindicError, match=message):
         call()
+
+
+def test_fertility_takes_one_language_from_a_list_or_a_file(exported, tmp_path):
+    hindi = [TEXTS[0], *TEXTS[2:4]]
+    (tmp_path / "hi.txt").write_text("\n\n".join(hindi), "utf-8")
+    (tmp_path / "news.txt").write_text("\n".join(hindi), "utf-8")
+    found = xlmindic.fertility(exported, hindi, languages="hi")
+    pd.testing.assert_frame_equal(found, xlmindic.fertility(exported, tmp_path / "hi.txt"))
+    theirs = transformers.AutoTokenizer.from_pretrained(exported)
+    counts = [len(theirs.tokenize(word)) for word in " ".join(hindi).split()]
+    assert found.query("metric == 'fertility'").value.item() == pytest.approx(np.mean(counts))
+    with pytest.raises(XlmindicError, match="--languages hi"):
+        xlmindic.fertility(exported, tmp_path / "news.txt")
+
+
+def test_predictions_give_the_scores_and_one_key_keeps_their_text_off_the_page(folder):
+    for quotes in (True, False):
+        run = xlmindic.run_study(tomllib.loads(STUDY) | {"quote_examples": quotes}, out=folder / "run")
+        page = run.report.read_text("utf-8")
+        is_quoted = any(f"<td>{text}</td>" in page for text in run.predictions.text)
+        assert is_quoted == ("quotes test examples" in page) == quotes
+    keys = ["arm", "task", "language", "pretrain_seed", "seed"]
+    right = run.predictions.query("is_scored").groupby(keys, dropna=False).is_right.mean().reset_index()
+    both = run.scores.query("metric == 'accuracy'").astype({"seed": "Int64"}).merge(right, "left", keys)
+    assert set(both.task) == {"kinds", "choice", "cloze"}
+    assert list(both.value) == pytest.approx(list(both.is_right))

@@ -2,21 +2,13 @@
 
 from importlib.metadata import version
 
-from xlmindic.api import (
-    Model,
+from xlmindic.api.measures import audit, compare, evaluate, fertility
+from xlmindic.api.models import Model, export, load
+from xlmindic.api.studies import StudyResults, adapt, open_run, run_study
+from xlmindic.api.text import (
     Romanisation,
-    StudyResults,
-    adapt,
-    audit,
-    compare,
-    evaluate,
-    export,
-    fertility,
     fit_romanisation,
-    load,
     load_romanisation,
-    open_run,
-    run_study,
     transliterate,
     transliterate_stream,
 )

@@ -11,6 +11,7 @@ import xlmindic
 from tests.command import xlmindic as command
 from tests.hub.checkpoints import HINDI, bert
 from tests.hub.test_sentence_encoders import reloaded, sentence_encoder
+from tests.report.reading import read_page
 from xlmindic import XlmindicError
 from xlmindic.ops.adapt.evidence import Gain
 from xlmindic.ops.adapt.judges import Retrieval
@@ -64,7 +65,7 @@ def test_with_nothing_else_the_tokenizer_chooses_and_the_command_says_so(model, 
         (tmp_path / f"{code}.txt").write_text("\n".join(lines))
     places = ["--corpus", tmp_path / "{language}.txt", "--to", tmp_path / "to", "--out", tmp_path / "run"]
     said = " ".join(command("adapt", model, "--languages", "hi,pa", *places).output.split())
-    assert "on the tokenizer alone" in said and "It has gone from" in said
+    assert "on the tokenizer alone" in said and "has gone from" in said
     assert "[UNK]" not in reloaded(tmp_path / "to").tokenizer.tokenize("ਭਾਰਤ")
 
 
@@ -89,6 +90,7 @@ def test_a_task_chooses_on_dev_and_a_language_that_gets_worse_is_named_first(mod
     printed = capsys.readouterr().out
     assert printed.index("Punjabi (pa) got worse") < printed.index("The frozen model")
     assert "Punjabi (pa) got worse" in (tmp_path / "to/README.md").read_text()
+    assert read_page(tmp_path / "run/adaptation.html")[1][0].startswith("Punjabi (pa) got worse")
 
 
 @pytest.mark.slow

@@ -171,6 +171,14 @@ def test_pretraining_goes_on_from_the_adapted_model(arms):
     assert not continued.training_sizes  # the study's corpus is not all that it has read
 
 
+def test_continued_pretraining_shows_its_loss_before_the_first_step(arms):
+    first, *_, last = read_log(arms / "continued/0")
+    assert first["step"] == 0 and read_log(arms / "uniscript/0")[0]["step"] > 0
+    before, after = (each["held_out"]["hi"]["mask_loss"] for each in (first, last))
+    assert before == pytest.approx(np.log(tokenizer_of(arms, "continued").vocab_size), abs=0.1)
+    assert f"{before:.2f} → {after:.2f}" in (arms / "report.html").read_text()
+
+
 def test_a_signal_can_be_given_to_a_trained_encoder(arms):
     assert tokenizer_of(arms, "aligned").identity == tokenizer_of(arms, "original").identity
     last = read_log(arms / "aligned/0")[-1]

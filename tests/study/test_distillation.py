@@ -155,7 +155,7 @@ def test_frozen_phases_move_only_the_new_embeddings_and_teach_a_new_language(hom
     kept = ~new_pieces(old.tokenizer, new.tokenizer)
     np.testing.assert_array_equal(new.weights[WORDS][kept], old.weights[WORDS][: kept.sum()])
     log = read_log(home / "frozen/a/0")
-    assert [each["step"] for each in log] == [3, 43] and "mlm_loss" in log[0] and not new.has_mlm_head
+    assert [each["step"] for each in log] == [0, 3, 43] and "mlm_loss" in log[1] and not new.has_mlm_head
     wanted = xlmindic.load(home / "model").encode(PAIRS["hi"][:100])
     cosines = xlmindic.load(home / "frozen/a").encode(PAIRS["or"][:100]) @ wanted.T
     assert (cosines < np.diag(cosines)).mean() > 0.6  # of the other names, where chance is a half

@@ -46,12 +46,11 @@ def test_the_four_outputs_have_their_columns_and_rows(finished_study):
     metrics = {"anisotropy", "cosine", "gamma", "phi", "cka", "cka_debiased", "retrieval"}
     assert metrics <= {row["metric"] for row in table(out / "geometry.csv")}
     page = (out / "report.html").read_text("utf-8")
-    assert re.findall(r"<h2[^>]*>(.*?)</h2>", page)[:4] == [
-        "The answer",
-        "Means over languages",
-        "Scores and floors",
-        "Pretraining",
+    assert re.findall(r"<h2[^>]*>(.*?)</h2>", page)[:2] == [
+        "Classes and examples",
+        "Single languages, and the method",
     ]
+    assert re.search(r"<main>.*On kinds over 3 languages.*</main>", page, re.DOTALL)
     assert not re.search(r'(src|href)="(?!data:|#)', page)
     assert {"loss.pdf", "loss.png", "fertility.pdf"} < {path.name for path in out.iterdir()}
     assert "jax" in json.loads((out / "run.json").read_text("utf-8"))["packages"]

@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from seqeval import metrics, scheme
 
+import xlmindic
 from tests.tiny import tiny_pretrained
-from xlmindic import api
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.config.schema import build
 from xlmindic.core.errors import XlmindicError
@@ -370,7 +370,7 @@ def test_romanised_text_is_a_language_of_its_own(write_task, tmp_path, no_drawin
     task = load(write_task({"hi/test.jsonl": questions("घर"), "hi_Latn/test.jsonl": questions("ghar")}))
     for arm in "ab":
         update_scores(tmp_path / "scores.csv", evaluate(tiny_pretrained(layers=1), task, tmp_path / arm, arm))
-    assert {"hi", "hi_Latn"} <= set(api.compare(tmp_path / "scores.csv", "a").language)
+    assert {"hi", "hi_Latn"} <= set(xlmindic.compare(tmp_path / "scores.csv", "a").language)
 
 
 def test_it_says_how_a_task_was_read_in_a_few_lines(write_task, capsys):

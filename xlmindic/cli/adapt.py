@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from xlmindic import api
+import xlmindic
 from xlmindic.cli.study import option
 from xlmindic.core.errors import Stopped
 
@@ -37,7 +37,7 @@ def adapt(
 ) -> None:
     """Fit a published encoder to your languages: choose schemes, trim it, and export it."""
     try:
-        api.adapt(
+        xlmindic.adapt(
             model,
             languages,
             to,

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from xlmindic import api
+import xlmindic
+from xlmindic.api.measures import run_audit
 from xlmindic.cli.study import option
 from xlmindic.config.evaluation import TaskConfig
 from xlmindic.config.schema import apply_overrides, build, read_toml
@@ -74,7 +75,7 @@ def evaluate(
     table |= {key: value for key, value in {"views": view, "views_from": views_from}.items() if value}
     table = apply_overrides(table, overrides or [])
     build(TaskConfig, table)  # so that no key passes for one of the function's own arguments
-    api.evaluate(
+    xlmindic.evaluate(
         model,
         task,
         out=out,
@@ -102,7 +103,7 @@ def compare(
     ] = None,
 ) -> None:
     """Test each arm's scores against a baseline, with intervals, Holm's correction and effect sizes."""
-    api.compare(scores, baseline, out=out, exact=exact, sizes=sizes, show=True)
+    xlmindic.compare(scores, baseline, out=out, exact=exact, sizes=sizes, show=True)
 
 
 def geometry(
@@ -143,7 +144,7 @@ def geometry(
         keys = geometry_table(read_toml(config), config, keys)
     elif not models or not (data or all(name.lower().endswith(".npz") for name in models)):
         raise XlmindicError("Name a MODEL and its --data, or give --config FILE.")
-    api._audit(out=out, scheme=scheme or (), show=True, **keys)
+    run_audit(out=out, scheme=scheme or (), show=True, **keys)
 
 
 def fertility(
@@ -159,6 +160,6 @@ def fertility(
     out: Annotated[str | None, option("DIR", "Also write fertility.csv here.")] = None,
 ) -> None:
     """Measure how well tokenizers serve each language."""
-    api.fertility(
+    xlmindic.fertility(
         tokenizers, data, languages=_items(languages), rows=rows, scheme=scheme or (), out=out, show=True
     )

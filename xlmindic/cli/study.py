@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from xlmindic import api
+import xlmindic
 from xlmindic.core.errors import Stopped, XlmindicError
 from xlmindic.core.machine import keep_freed_memory
 from xlmindic.store.folder import RunFolder
@@ -83,7 +83,7 @@ def study(
         keep_freed_memory()  # joining starts JAX's threads
         join_hosts(host)
     try:
-        api.run_study(
+        xlmindic.run_study(
             file,
             out,
             overrides=overrides or (),
@@ -154,6 +154,6 @@ def export(
 ) -> None:
     """Write a model as a folder that transformers loads, and check it."""
     model = "/".join(str(part) for part in (model.rstrip("/"), arm, seed) if part is not None)
-    api.export(
+    xlmindic.export(
         model, to, task=task, language=language, push=push, public=public, overwrite=overwrite, show=True
     )

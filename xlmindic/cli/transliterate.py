@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from xlmindic import api
+import xlmindic
 from xlmindic.cli.study import option
 from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path, decompressed
@@ -58,8 +58,10 @@ def transliterate(
     findings, recut = Findings(pipeline) if report else None, pipeline.recut
     convert: Callable[[str], str]
     if romanisation is not None:
-        model, recut = api.load_romanisation(romanisation, keep_english), bounded_lines
-        convert = functools.partial(api.transliterate, scheme=scheme or "iso15919", to=to, romanisation=model)
+        model, recut = xlmindic.load_romanisation(romanisation, keep_english), bounded_lines
+        convert = functools.partial(
+            xlmindic.transliterate, scheme=scheme or "iso15919", to=to, romanisation=model
+        )
         convert("")  # it checks the options, though the input be empty
     elif keep_english:
         raise XlmindicError("--keep-english needs a model. Add --romanisation DIR.")
@@ -89,7 +91,7 @@ def fit_romanisation(
 ) -> None:
     """Fit a model of how people type a language in Latin letters."""
     texts, in_english = ([as_path(name) for name in names or ()] for names in (corpus, english))
-    api.fit_romanisation(
+    xlmindic.fit_romanisation(
         language, texts, out, lexicon=lexicon, english=in_english or None, overwrite=overwrite, show=True
     )
 

@@ -16,7 +16,7 @@ from xlmindic.core.errors import XlmindicError
 from xlmindic.core.files import as_path
 from xlmindic.core.languages import country_names, find_language
 from xlmindic.hub.export import pinned_normaliser, schemes_to_call
-from xlmindic.hub.files import find_file
+from xlmindic.hub.files import HUB_ID, find_file
 from xlmindic.hub.load import Head
 from xlmindic.hub.normaliser_steps import why_not_compiled
 from xlmindic.hub.tokenizers import pipeline_of
@@ -65,7 +65,7 @@ class Origin:
 
 def _is_hub_id(name: str) -> bool:
     """A bare name may be an arm's, which the Hub must not be asked for."""
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+    if not HUB_ID.fullmatch(name):
         return False
     return "/" in name or any(Path(huggingface_hub.constants.HF_HUB_CACHE).glob(f"models--{name}"))
 

@@ -18,6 +18,7 @@ from xlmindic.core.errors import XlmindicError, first_line, raise_if_busy
 from xlmindic.core.files import write_text
 
 Tensors = dict[str, np.ndarray]
+HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def find_file(source: str, name: str) -> Path | None:

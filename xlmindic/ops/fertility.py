@@ -24,7 +24,7 @@ MOST_LINES = 100_000  # of text in one language, unless more rows are asked for
 def read_sentences(data: Any, languages: Sequence[str], rows: int | None) -> dict[str, list[str]]:
     if in_memory.is_table(data):
         return read_parallel(in_memory.save_parallel(data), languages, rows).sentences
-    if in_memory.is_in_memory(data):
+    if isinstance(data, list | tuple) or in_memory.is_in_memory(data):
         return {_only_language(languages, "the texts"): in_memory.texts(data)[:rows]}
     stem, suffix, _ = split_suffix((path := as_path(str(data))).name)
     named = lookup_language(stem)

@@ -65,7 +65,7 @@ def fit_romanisation(
     facts = {
         "tokens": sum(counts.values()),
         "words": len(native),
-        "pairs": len(known),
+        "spellings": len(known),
         "by_rule": bool(rules),
     }
     channel = fit_channel(aligned.units, aligned.sequences)

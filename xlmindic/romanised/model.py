@@ -113,7 +113,8 @@ class RomanisationModel:
         english = f" It knows {len(self.english):,} English words." if self.english else ""
         return (
             f"The romanisation of {find_language(self.language).name} was fitted on {facts['tokens']:,} "
-            f"tokens, {facts['words']:,} different words, and {facts['pairs']:,} spellings {source}.{english}"
+            f"tokens, {facts['words']:,} different words, and {facts['spellings']:,} spellings {source}."
+            f"{english}"
         )
 
     def _files(self) -> dict[str, bytes]:

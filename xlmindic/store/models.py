@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ from xlmindic.core.files import as_path, is_file, local_path, write_bytes
 from xlmindic.core.languages import find_language
 from xlmindic.data.in_memory import is_table, items, records
 from xlmindic.hub import tokenizers
+from xlmindic.hub.files import HUB_ID
 from xlmindic.hub.load import Head, load_encoder, load_head
 from xlmindic.hub.through_torch import load_through_torch
 from xlmindic.hub.tokenizers import HubTokenizer
@@ -42,8 +42,6 @@ from xlmindic.tokenizer.sentencepiece import SentencePieceTokenizer
 
 if TYPE_CHECKING:
     from xlmindic.romanised.restore import Restorer
-
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 def load_tokenizer(folder: UPath) -> Tokenizer:
@@ -296,7 +294,7 @@ def _refuse_near_miss(name: str, path: UPath) -> None:
         return
     if (run := RunFolder(path.parent)).record.exists():
         raise XlmindicError(f"{run.path} has no arm '{path.name}' yet. {suggest(path.name, run.arms())}")
-    if not _HUB_ID.fullmatch(name) or path.is_file():
+    if not HUB_ID.fullmatch(name) or path.is_file():
         raise XlmindicError(
             f"{name} is not RUN/ARM[/SEED], a local transformers folder or a Hub id. Check it."
         )

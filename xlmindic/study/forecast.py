@@ -20,7 +20,7 @@ from xlmindic.tasks.task import Task
 
 _LEAST_FLOPS = 1e12  # under which a study is over before a forecast would help
 _CHARACTERS_A_TOKEN = 2.5
-_TOKENS_A_SENTENCE, _TOKENS_A_WORD = 30, 4
+TOKENS_A_SENTENCE, _TOKENS_A_WORD = 30, 4
 _OF_PEAK = 0.3  # that an accelerator is taken to reach
 _HALF_SPEED_WIDTH = 256  # at which a CPU's step runs at half the speed of its matrix products
 
@@ -81,7 +81,7 @@ def _flops(arm: ArmInputs, tokens: int, targets: int = 0) -> float:
 def _teacher_flops(arm: ArmInputs) -> float:
     """For one language, if the corpus has all the texts that are asked for."""
     assert arm.teacher and arm.config.distil
-    counts = {_TOKENS_A_SENTENCE: arm.config.distil.sentences, _TOKENS_A_WORD: arm.config.distil.words}
+    counts = {TOKENS_A_SENTENCE: arm.config.distil.sentences, _TOKENS_A_WORD: arm.config.distil.words}
     return sum(count * training_flops(arm.teacher.config, tokens) / 3 for tokens, count in counts.items())
 
 

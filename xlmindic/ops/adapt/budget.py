@@ -7,11 +7,11 @@ import jax
 
 from xlmindic.core.errors import XlmindicError
 from xlmindic.models.pretrained import Pretrained
-from xlmindic.study.forecast import flops_per_second, training_flops
+from xlmindic.study.forecast import TOKENS_A_SENTENCE, flops_per_second, training_flops
 
 Table = dict[str, Any]
 _ROWS, _LENGTH, _MASKED = 8, 128, 19  # on each device
-_TOKENS_A_SENTENCE, _TRIMMED_SIZE, _NEW_PIECES = 30, 50_000, 2000
+_TRIMMED_SIZE, _NEW_PIECES = 50_000, 2000
 _PASSES, _FEWEST_STEPS = 2, 10
 
 
@@ -28,8 +28,8 @@ def training_keys(
     length = min(_LENGTH, model.config.max_length)
     config = replace(model.config, vocab_size=min(model.config.vocab_size, _TRIMMED_SIZE))
     step = rows * training_flops(config, length, 0 if teaching else _MASKED)
-    sentences = rows * length / _TOKENS_A_SENTENCE / _PASSES if teaching else 0  # new ones, for each step
-    step += sentences * training_flops(teacher.config, _TOKENS_A_SENTENCE) / 3
+    sentences = rows * length / TOKENS_A_SENTENCE / _PASSES if teaching else 0  # new ones, for each step
+    step += sentences * training_flops(teacher.config, TOKENS_A_SENTENCE) / 3
     if (steps := int(flops / step)) < _FEWEST_STEPS:
         raise XlmindicError(
             f"--minutes {minutes:g} is under {_FEWEST_STEPS} steps here. Give at least "
