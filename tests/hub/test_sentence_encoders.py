@@ -1,7 +1,10 @@
 """A model's own pooling, projection, normalisation and prompt, against sentence-transformers."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,7 @@ import transformers
 from sentence_transformers.sentence_transformer import modules
 
 import xlmindic
+from tests.conftest import QUICK_COMPILER
 from tests.hub.checkpoints import ENGLISH, HINDI, bert, checkpoint, vocabulary
 from xlmindic import XlmindicError
 from xlmindic.hub.tokenizers import load_tokenizer
@@ -115,13 +119,17 @@ def test_a_classifier_reads_the_models_own_vector_and_exports_to_the_library(tmp
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["LaBSE", "paraphrase-multilingual-MiniLM-L12-v2"])
-def test_published_sentence_encoders(name):
-    texts = [*TEXTS, " ".join(HINDI), " दो  शब्द "]
+def test_published_sentence_encoders(name, tmp_path):
+    texts, name = [*TEXTS, " ".join(HINDI), " दो  शब्द "], f"sentence-transformers/{name}"
     try:
-        ours = xlmindic.load(f"sentence-transformers/{name}").encode(texts)
-    except XlmindicError as error:
-        pytest.skip(str(error))
-    np.testing.assert_allclose(ours, reloaded(f"sentence-transformers/{name}").encode(texts), atol=1e-4)
+        theirs = reloaded(name).encode(texts)
+    except OSError:
+        pytest.skip(f"{name} cannot be downloaded")
+    # In a process with one device. Each of the eight here would hold a copy of LaBSE's 2 GB.
+    script = f"import numpy, xlmindic; numpy.save('ours', xlmindic.load({name!r}).encode({texts!r}))"
+    one_device = os.environ | {"XLA_FLAGS": QUICK_COMPILER}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=one_device, check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "ours.npy"), theirs, atol=1e-4)
 
 
 def test_weights_as_torch_compile_and_save_model_name_them(tmp_path):
