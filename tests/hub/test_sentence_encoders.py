@@ -171,3 +171,18 @@ def test_a_tokenizer_that_marks_no_first_word_keeps_its_word_boundaries(tmp_path
         Tagging(ours, 200, ["O"]).encode([tagged(words, ["O"] * len(words))])[0].texts[0].ids[1:-1]
         == expected
     )
+
+
+def test_retrieval_reads_as_much_as_a_sentence_encoder_does_in_every_arm(tmp_path, no_drawing):
+    folder, _ = sentence_encoder(tmp_path, [modules.Pooling(16, "mean")])
+    rows = "".join(f"{' '.join(HINDI[n : n + 1 + n])}\t{ENGLISH[n]}\n" for n in range(20))
+    (sentences := tmp_path / "sentences.tsv").write_text(f"hi\ten\n{rows}", "utf-8")
+    task = {"kind": "retrieval", "path": str(sentences), "floors": []}
+    arms = {
+        "own": {"model": {"start_from": folder}},
+        "plain": {"model": {"start_from": str(tmp_path / "plain")}},
+    }
+    study = {"languages": ["hi"], "pretrain": {"steps": 0}, "arms": arms, "tasks": {"found": task}}
+    own, plain = xlmindic.run_study(study, tmp_path / "run", until="evaluate").scores.truncated
+    alone = xlmindic.evaluate(tmp_path / "plain", "found", out=tmp_path / "alone", **task).truncated.item()
+    assert alone < plain == own

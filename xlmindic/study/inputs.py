@@ -27,14 +27,16 @@ from xlmindic.study.arm import ArmInputs, CorpusSources
 from xlmindic.study.milestone import Milestone, Reads
 from xlmindic.study.shape import shape_of, with_first_layers
 from xlmindic.study.text import make_tokenizer
+from xlmindic.tasks.kinds import kind_named
 from xlmindic.tasks.load import refuse_idle_settings
 from xlmindic.tasks.presets import recorded_preset
 from xlmindic.tasks.recipes import with_recipe
 from xlmindic.tasks.room import Reader
-from xlmindic.tasks.same_text import SameText
+from xlmindic.tasks.same_text import SameText, reader_of
 from xlmindic.tasks.task import Task
 from xlmindic.tasks.views import by_language, with_drawn_copies
 from xlmindic.text.schemes import at_recorded_versions
+from xlmindic.tokenizer.base import Tokenizer
 from xlmindic.vocabulary.pieces import PieceTable
 from xlmindic.vocabulary.transmi import adapt
 
@@ -159,13 +161,18 @@ class _Finder:
             alike = [
                 other for other, own in tasks if own and own.same_text and own.max_length == config.max_length
             ]
-            task = task.with_fields(same_text=self._once(self._same_text, alike) if alike[1:] else None)
+            same_text = self._once(self._same_text, alike, name, task.kind.name) if alike[1:] else None
+            task = task.with_fields(same_text=same_text)
         return with_recipe(task, shape)
 
-    def _same_text(self, arms: list[str]) -> SameText:
-        return SameText(lambda: [self._once(self._reader, name) for name in arms])
+    def _same_text(self, arms: list[str], task: str, kind: str) -> SameText:
+        def reader(name: str) -> Reader:
+            tokenizer, encoder = self._once(self._tokenizer_and_encoder, name)
+            return reader_of(tokenizer, encoder, kind_named(kind), self.all_arms[name].tasks[task])
 
-    def _reader(self, name: str) -> Reader:
+        return SameText(lambda: list(map(reader, arms)))
+
+    def _tokenizer_and_encoder(self, name: str) -> tuple[Tokenizer, EncoderConfig]:
         """Under --arm, another arm's tokenizer may have yet to be trained."""
         config = self.all_arms[name]
         with progress.silence():
@@ -174,7 +181,7 @@ class _Finder:
         if not is_given:
             make_tokenizer(arm)
         tokenizer = arm.model_tokenizer
-        return Reader(tokenizer, arm.encoder(tokenizer.vocab_size).max_length)
+        return tokenizer, arm.encoder(tokenizer.vocab_size)
 
 
 @contextlib.contextmanager

@@ -6,9 +6,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.checksums import fingerprint
+from xlmindic.models.config import EncoderConfig
+from xlmindic.tasks.kinds import TaskKind
 from xlmindic.tasks.room import Reader, Room
 from xlmindic.tasks.task import Example, Task
+from xlmindic.tokenizer.base import Tokenizer
+
+
+def reader_of(
+    tokenizer: Tokenizer, encoder: EncoderConfig, kind: type[TaskKind], config: TaskConfig
+) -> Reader:
+    """Unless it is fine-tuned, a sentence encoder stops at a length of its own."""
+    is_as_it_is = config.layer is None and not (kind.is_fine_tuned or config.pooling or config.max_length)
+    if encoder.sentence and kind.reads_sentence_vector and is_as_it_is:
+        return Reader(tokenizer, min(encoder.max_length, encoder.sentence.max_length))
+    return Reader(tokenizer, encoder.max_length)
 
 
 @dataclasses.dataclass
