@@ -16,7 +16,7 @@ def files(tmp_path):
 
 def test_anyones_scores_are_compared(command, files, tmp_path):
     done = command("compare", *files, "--baseline", "multiscript", "--out", tmp_path / "out", "--exact")
-    assert "uniscript is ahead of multiscript on news in Hindi (+7.8, from" in done.stdout, done.stderr
+    assert "uniscript is ahead of multiscript (+7.8, from" in done.stdout, done.stderr
     [row] = csv.DictReader((tmp_path / "out/comparison.csv").read_text().splitlines())
     assert float(row["p"]) == stats.mannwhitneyu(*VALUES.values(), method="exact").pvalue
     assert (tmp_path / "out/report.html").exists()

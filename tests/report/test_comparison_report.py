@@ -54,7 +54,7 @@ def test_the_terminal_gets_the_tests_the_means_and_the_answer():
     [[*cells, _, outcome]] = means.rows
     assert cells[:4] == ["news", "all (hi bn)", "accuracy", "uni"] and outcome == "ahead"
     assert cells[4:] == ["50.40 ± 0.27", "65.40 ± 0.27", "+15.0", "+14.7 to +15.3"]
-    assert "uni is ahead of multi on news over 2 languages" in answer.text
+    assert "uni is ahead of multi" in answer.text
 
 
 def test_a_sweep_draws_one_curve_for_an_arm_from_the_smallest_size_up():

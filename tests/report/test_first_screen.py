@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import numpy as np
@@ -31,7 +32,7 @@ def test_the_answer_ranks_the_arms_and_says_whether_the_best_two_differ():
     assert answer.text == (
         "On news over 2 languages, best (60.5) scores best, and then near (60.4), base (50.4) and worse "
         "(40.4). Against the baseline (base), near and best are ahead; worse is behind. There is no "
-        "detectable difference between best and near on news over 2 languages "
+        "detectable difference between best and near "
         "(+0.1, from -0.2 to +0.4)."
     )
     assert [row[0] for row in table.rows] == ["best", "near", "base", "worse"]
@@ -116,3 +117,18 @@ def test_quoted_examples_stay_text_and_one_key_leaves_them_out(tmp_path, no_draw
 )
 def test_an_interval_stops_only_where_its_metric_does(metric, value, is_difference, ends):
     assert within_range(value, 0.1, metric, is_difference) == pytest.approx(ends)
+
+
+def test_of_several_tasks_the_answer_names_each_ones_best_arm_or_its_tie():
+    tied = [dataclasses.replace(s, task="topics", arm=arm) for arm in GAINS for s in runs("base", 0, "hi")]
+    assert first_screen([*SCORES, *tied], "base")[0].text.startswith(
+        "On news, best scores best; on topics, base, near, best and 1 more tie. Against"
+    )
+
+
+def test_the_answer_names_its_one_task_once():
+    assert first_screen([s for s in SCORES if s.arm != "near"], "base")[0].text == (
+        "On news over 2 languages, best (60.5) scores best, and then base (50.4) and worse (40.4). Of these "
+        "pretrained models, best is ahead of base (+10.1, from +9.8 to +10.4), and worse is behind base "
+        "(-10.0, from -10.3 to -9.7)."
+    )

@@ -52,7 +52,7 @@ def test_a_comparison_with_every_outcome(tmp_path):
     ]
     best = [row["mean"][0] for row in tables[summary]]
     said = {
-        "uni is ahead of multi": [4, *best, 4, mean["δ"], *mean["interval"]],
+        "uni is ahead of multi": [4, *best, mean["δ"], *mean["interval"]],
         "uni is behind": tests[1]["δ"],
     }
     said |= {"uni is ahead on": [tests[0]["δ"], tests[3]["δ"]], "no difference was detected": tests[2]["δ"]}

@@ -352,7 +352,6 @@ def test_every_table_and_sentence_of_the_page(run):
     said["There is no detectable difference"] = [
         3,
         *100 * means,
-        3,
         run.means[0]["δ"],
         *run.means[0]["interval"],
     ]

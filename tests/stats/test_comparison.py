@@ -30,9 +30,7 @@ def test_the_verdict_says_where_a_model_is_ahead_behind_or_neither():
     comparison = compare(pair(0.1, "or") + pair(-0.05, "ta") + pair(0.0005, "hi"), "multi")
     assert [row.outcome for row in comparison.rows] == ["ahead", "behind", "no detectable difference"]
     text = words(comparison)
-    assert (
-        "Of these pretrained models, uni is ahead of multi on news over 3 languages (+1.7, from +1.4" in text
-    )
+    assert "Of these pretrained models, uni is ahead of multi (+1.7, from +1.4" in text
     assert "uni is ahead on news in Odia (+10.0)" in text
     assert "uni is behind on news in Tamil (-5.0)" in text
     assert f"a loss of up to {-100 * comparison.rows[2].interval[0]:.2f} points" in text
@@ -77,7 +75,7 @@ def test_only_several_pretraining_seeds_on_both_sides_speak_of_the_arm():
     [row] = (comparison := compare(scores, "multi", "exact")).rows
     assert (row.unit, row.sizes, row.test.p) == ("pretraining seeds", (3, 3), pytest.approx(0.1))
     assert (row.of_baseline.sd, row.outcome) == (pytest.approx(0.01), "helped")
-    assert "uni helped on news in Hindi" in words(comparison) and "these models" not in words(comparison)
+    assert "Against multi, uni helped (" in words(comparison) and "these models" not in words(comparison)
     [lopsided] = compare([s for s in scores if s.arm == "uni" or s.pretrain_seed == 0], "multi").rows
     assert (lopsided.sizes, lopsided.outcome) == ((3, 1), "ahead")
 

@@ -25,14 +25,14 @@ from xlmindic.stats.metric_names import metric_named
 from xlmindic.stats.summary import TaskSummary
 
 _SENTENCES = {
-    HELPED: "Against {baseline}, {arm} helped on {places}.",
-    HURT: "Against {baseline}, {arm} hurt on {places}.",
-    AHEAD: "Of these pretrained models, {arm} is ahead of {baseline} on {places}.",
-    BEHIND: "Of these pretrained models, {arm} is behind {baseline} on {places}.",
-    UNDETECTED: "There is no detectable difference between {arm} and {baseline} on {places}.",
-    TOO_FEW: "There are too few seeds to compare {arm} with {baseline} on {places}: each needs two or more.",
-    TOO_FEW_EXAMPLES: "Too few unseen examples remain to compare {arm} with {baseline} on {places}.",
-    NOT_TESTED: "Nothing shows how scores vary, so {arm} is not tested against {baseline} on {places}.",
+    HELPED: "Against {baseline}, {arm} helped{places}.",
+    HURT: "Against {baseline}, {arm} hurt{places}.",
+    AHEAD: "Of these pretrained models, {arm} is ahead of {baseline}{places}.",
+    BEHIND: "Of these pretrained models, {arm} is behind {baseline}{places}.",
+    UNDETECTED: "There is no detectable difference between {arm} and {baseline}{places}.",
+    TOO_FEW: "There are too few seeds to compare {arm} with {baseline}{places}: each needs two or more.",
+    TOO_FEW_EXAMPLES: "Too few unseen examples remain to compare {arm} with {baseline}{places}.",
+    NOT_TESTED: "Nothing shows how scores vary, so {arm} is not tested against {baseline}{places}.",
 }
 _BY_LANGUAGE = {HELPED: "{} helped", HURT: "{} hurt", AHEAD: "{} is ahead", BEHIND: "{} is behind"}
 _BY_LANGUAGE |= {UNDETECTED: "no difference was detected for {}", TOO_FEW: "{} has too few seeds"}
@@ -52,15 +52,24 @@ def answer(comparison: Comparison, tasks: Sequence[TaskSummary], pairs: Sequence
     """Which arm is best, how each stands to the baseline, and whether the best two can be told apart."""
     ranked = [task for task in tasks if task.averaged]
     sentences = [_ranking(ranked)] if ranked else []
+    said = ranked[0].averaged if len(tasks) == len(ranked) == 1 else ()
     if not comparison.means:
         sentences.append(f"No other arm has scores to compare with {comparison.baseline}.")
     elif len(comparison.means) <= _MOST_SPELT_OUT:
-        sentences += map(_lead, _by_arm(comparison).values())
+        sentences += _merged([_lead(means, said) for means in _by_arm(comparison).values()])
     else:
         sentences.append(_against_baseline(comparison))
     if len(ranked) == 1 and comparison.baseline not in (two := {each.arm for each in ranked[0].arms[:2]}):
-        sentences += (_lead([pair]) for pair in pairs if {pair.contrast.arm, pair.baseline} == two)
+        sentences += (_lead([pair], said) for pair in pairs if {pair.contrast.arm, pair.baseline} == two)
     return Paragraph(" ".join(sentences), "lead")
+
+
+def _merged(leads: Sequence[str]) -> Sequence[str]:
+    """Two sentences that open with the same clause become one."""
+    opening = leads[0].partition(", ")[0] + ", "
+    if len(leads) == 2 and leads[1].startswith(opening) and not any(". " in each for each in leads):
+        return [f"{leads[0].removesuffix('.')}, and {leads[1].removeprefix(opening)}"]
+    return leads
 
 
 def _ranking(tasks: Sequence[TaskSummary]) -> str:
@@ -68,21 +77,25 @@ def _ranking(tasks: Sequence[TaskSummary]) -> str:
         if len(tasks[0].arms) == 1:
             return f"{tasks[0].arms[0].arm} was scored on {len(tasks):,} tasks."
         wins = sorted(group_by(tasks, _best).items(), key=lambda each: -len(each[1]))
-        parts = [f"{arm} on {_tasks_named([t.task for t in own], len(tasks))}" for arm, own in wins[:3]]
-        return f"The best mean score is that of {'; '.join(parts)}."
+        parts = [
+            f"{_tasks_named([t.task for t in own], len(tasks))}, {some_of(arms, 3)} "
+            + ("tie" if arms[1:] else "scores best")
+            for arms, own in wins[:3]
+        ]
+        return f"On {'; on '.join(parts)}."
     [task] = tasks
     first, *rest = (f"{a.arm} ({points(a.mean.value, task.metric, digits=1)})" for a in task.arms if a.mean)
     where = f"On {task.task} {_over(task.averaged)}"
     if not rest:
         return f"{where}, the score is that of {first}."
-    if _best(task) != task.arms[0].arm:
+    if len(_best(task)) > 1:
         return f"{where}, the best arms tie: {some_of([first, *rest], 4)}."
     return f"{where}, {first} scores best, and then {some_of(rest, 3)}."
 
 
-def _best(task: TaskSummary) -> str:
+def _best(task: TaskSummary) -> tuple[str, ...]:
     means = {each.arm: round(each.mean.value, 9) for each in task.arms if each.mean}
-    return some_of([arm for arm, mean in means.items() if mean == means[task.arms[0].arm]], 3)
+    return tuple(arm for arm, mean in means.items() if mean == means[task.arms[0].arm])
 
 
 def _tasks_named(names: Sequence[str], count: int) -> str:
@@ -204,12 +217,18 @@ def _listed(parts: Sequence[str]) -> str:
     return "; ".join([*parts[:_MOST_NAMED], *more])
 
 
-def _lead(means: Sequence[GroupMean]) -> str:
-    """Of one arm against one other."""
+def _lead(means: Sequence[GroupMean], said: Sequence[str] = ()) -> str:
+    """Of one arm against one other. `said` are the languages of the only task, if it has just been named."""
+
+    def where(own: Sequence[GroupMean]) -> str:
+        if {*own[0].languages} == {*said}:
+            return _gain_and_interval(own[0].contrast)
+        return f" on {_listed(list(map(_mean_place, own)))}"
+
     names = {"arm": means[0].contrast.arm, "baseline": means[0].baseline}
     by_outcome = group_by(means, lambda mean: mean.contrast.outcome)
     return " ".join(
-        text.format(places=_listed(list(map(_mean_place, by_outcome[outcome]))), **names)
+        text.format(places=where(by_outcome[outcome]), **names)
         for outcome, text in _SENTENCES.items()
         if outcome in by_outcome
     )

@@ -100,10 +100,11 @@ def write_page(
 
     folder, images = as_path(path).parent, {}
     figures = [block for section in sections for block in section.blocks if isinstance(block, Figure)]
-    with track("Drawing", len(figures), "figures") as advance, arms_in_order(arms):
-        for figure in figures:
-            images[figure.name] = _save(figure, folder)
-            advance()
+    if figures:
+        with track("Drawing", len(figures), "figures") as advance, arms_in_order(arms):
+            for figure in figures:
+                images[figure.name] = _save(figure, folder)
+                advance()
     long_tables: dict[str, str] = {}
     sections = [
         Section(each.title, [_bounded(block, long_tables) for block in each.blocks]) for each in sections
