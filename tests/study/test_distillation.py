@@ -180,7 +180,8 @@ def test_a_run_that_is_stopped_in_every_phase_ends_the_same(home, phased, monkey
             xlmindic.run_study(phased, home / "stopped", until="pretrain")
         assert read_status(RunFolder(home / "stopped")).arms["a"].checkpoint == stops[-1]
     xlmindic.run_study(phased, home / "stopped", until="pretrain")
-    assert stops == [2, 3, 5, 7, 9, 11] == [each["step"] for each in read_log(home / "stopped/a/0")]
+    assert stops == [2, 3, 5, 7, 9, 11]
+    assert [each["step"] for each in read_log(home / "stopped/a/0")] == [0, *stops]
     assert resolve_model(str(home / "stopped/a")).identity == resolve_model(str(home / "whole/a")).identity
 
 
