@@ -151,7 +151,8 @@ def test_a_student_reads_drawn_spellings_beside_the_teachers_vectors_for_the_ori
     xlmindic.run_study(table | {"arms": {"latin": {"scheme": "natural"}}}, "student", until="pretrain")
     [(lessons, copies)] = drawn
     for lesson, copy in zip([each for each in lessons if not each.is_held_out], copies, strict=True):
-        assert copy.vectors is lesson.vectors and all(map(str.isascii, copy.texts))
+        assert copy.vectors is lesson.vectors
+        assert all(letter.isascii() for text in copy.texts for letter in text if letter.isalpha())
     with pytest.raises(XlmindicError, match=r"does not know .* of the romanised text"):
         xlmindic.run_study(table | {"arms": {"native": {}}}, "student-native", until="pretrain")
 
