@@ -13,7 +13,6 @@ import json
 import lzma
 import os
 import random
-import resource
 import subprocess
 import sys
 import time
@@ -31,6 +30,10 @@ MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 DATA = Path(os.environ.get("XLMINDIC_DATA", "."))
 WITH_WORDS, WITH_SENTENCES = ["hi", "mr", "gu", "pa", "bn", "ur"], ["hi", "bn", "pa", "ur"]
 WORD = regex.compile(r"[\p{L}\p{M}\u200c\u200d]+")
+# The command, which then gives its own peak memory. getrusage would count this process's too.
+WITH_PEAK = """import atexit, pathlib, sys, xlmindic.cli.main
+atexit.register(lambda: print(pathlib.Path("/proc/self/status").read_text(), file=sys.stderr))
+xlmindic.cli.main.main()"""
 
 
 def rows(code, name):
@@ -116,11 +119,11 @@ def speed(folder):
     texts = ["\n".join(model.romanise(lines, seed)) + "\n" for seed in range(4)]
     one_core = {min(os.sched_getaffinity(0))}
     for text in ("ghar\n", texts[0], "".join(texts)):
-        command = [sys.executable, "-m", "xlmindic", "transliterate", "--romanisation", str(folder / "hi")]
+        command = [sys.executable, "-c", WITH_PEAK, "transliterate", "--romanisation", str(folder / "hi")]
         start = time.perf_counter()
         options = {"stdout": subprocess.DEVNULL, "preexec_fn": lambda: os.sched_setaffinity(0, one_core)}
-        subprocess.run(command, input=text.encode(), check=True, **options)
-        seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+        done = subprocess.run(command, input=text.encode(), stderr=subprocess.PIPE, check=True, **options)
+        seconds, peak = time.perf_counter() - start, int(regex.search(rb"VmHWM:\s*(\d+)", done.stderr)[1])
         found[f"{len(text.split())} words"] = {"seconds": seconds, "MB": peak / 1024}
     return found
 

@@ -103,7 +103,7 @@ def clone(tmp_path_factory, no_drawing):
             tagged = "".join(f"{name.texts[code].split()[0]}\tB-LOC\n.\tO\n\n" for name in part)
             files[f"data/tasks/wikiann/{code}/{split}.conll"] = tagged
     files["data/corpus/hi.txt"] += "भारत की राजधानी\n" * 9
-    files["lexicon.tsv"] = table([*typed.lexicon("hi"), ("राजधानी", "rajdhani")])
+    files["lexicon.tsv"] = table([*typed.lexicon("hi"), ("राजधानी", "rajdhani")]).replace("x", "j")
     files["english.txt"] = "\n".join(typed.english())
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
