@@ -68,7 +68,7 @@ def _task_panels(
     tasks: int, arms: Sequence[str], width: float = 3.2, height: float = 3.0, has_hollow: bool = False
 ) -> tuple[Figure, list[Axes]]:
     figure, axes = panels(tasks, 3, (4.5 if tasks == 1 else width, height))
-    hollow = "not significant", {"color": "black", "marker": "o", "linestyle": "none", **_HOLLOW}
+    hollow = "untested or not significant", {"color": "black", "marker": "o", "linestyle": "none", **_HOLLOW}
     legend(figure, [*arm_looks(arms).items(), *[hollow] * has_hollow])
     return figure, axes
 
