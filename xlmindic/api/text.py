@@ -149,10 +149,10 @@ def load_romanisation(folder: Location, keep_english: bool = False) -> Romanisat
 
 
 def behind_romanisation(loaded: Loaded, romanisation: Any) -> Loaded:
-    from xlmindic.romanised.restore import Restorer
-
     if not (found := [_romanisation(each) for each in as_list(romanisation or ())]):
         return loaded
+    from xlmindic.romanised.restore import Restorer  # it loads numba
+
     keep_english = any(each._restorer.keep_english for each in found)
     return loaded.restoring(Restorer([each._model for each in found], keep_english))
 

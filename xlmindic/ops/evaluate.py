@@ -252,7 +252,7 @@ def _score_as_it_is(loaded: Loaded, task: Task, run: RunFolder, name: str) -> tu
     (model, head), folder = loaded.with_head, run.path / _folder_name(name) / f"{task.name}-as-it-is"
     progress.say(f"{task.name}: {name} is scored as it is, with no fine-tuning.")
     seen = trained_on(task)
-    seen |= {code: seen[view.language] for code, view in task.views.items() if view.is_paired}
+    seen |= {code: seen[task.original_of(code)] for code in task.views}
     length: Any = task.config.max_length or head.max_length
     scores = score_head(model, head.labels, length, head.pooling, task, seen, folder)
     arm, floors = _arm(model, task, run, name), []

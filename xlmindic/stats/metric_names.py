@@ -14,6 +14,7 @@ rougel meteor auc auroc auprc map mrr ndcg hits uas las retrieval"""
 _SIGNED = """comet bleurt bertscore pearson pearsonr spearman spearmanr kendall correlation corr mcc matthews
 kappa r2"""
 _GAINS = f"{_SHARES} {_SIGNED}"
+_REVERSING = {"neg", "reduction", "drop", "gap"}
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,16 @@ def metric_named(name: str) -> Metric:
     words -= set(_ALSO_NAMES) if words & set(_GAINS.split()) else set()  # as in "SER accuracy"
     is_gain, is_cost, is_rate = (bool(words & set(each.split())) for each in (_GAINS, _COSTS, _ERROR_RATES))
     is_cost = is_cost or (is_rate and bool(words & {"absolute", "squared", "square"}))
-    is_gain = is_gain or bool(re.search(r"\b[pr]@\d", name))
     is_share = bool(words & set(_SHARES.split()) or re.search(r"\b[pr]@\d", name))
-    is_signed = bool(words & {*_SIGNED.split(), "neg", "reduction", "drop", "gap"})
+    is_gain = is_gain or is_share
+    is_signed = bool(words & {*_SIGNED.split(), *_REVERSING})
     lowest = 0 if (is_share or is_rate) and not is_signed else -math.inf
     ends = lowest, 1 if is_gain and not (is_cost or is_rate) else math.inf
     if "↓" in name or "lower is better" in name:
         return Metric(True, is_gain or not is_cost, is_rate, scale_ends=ends)
     if "↑" in name or "higher is better" in name:
         return Metric(False, is_gain or not is_cost, scale_ends=ends)
-    is_reversed = (is_gain or is_cost or is_rate) and bool(words & {"neg", "reduction", "drop", "gap"})
+    is_reversed = (is_gain or is_cost or is_rate) and bool(words & _REVERSING)
     if is_reversed or (is_gain and (is_cost or is_rate)) or name in _ALSO_NAMES:
         return Metric(None, is_gain or not is_cost, is_rate, has_two_readings=True)
     is_lower_better = not is_gain if is_gain or is_cost or is_rate else None

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xlmindic.core.files import AnyPath, write_csv
 from xlmindic.core.groups import group_by
-from xlmindic.stats.contrast import contrast, within_range
+from xlmindic.stats.contrast import contrast, sample_variance, within_range
 from xlmindic.stats.floors import FloorScore
 from xlmindic.stats.scores import Score, update_rows
 from xlmindic.stats.uncertainty import Interval, Variance, between_runs, half_width
@@ -108,7 +108,7 @@ def _losses(
         sources, is_known = list[Variance](), not any(s.first.has_too_few_examples for s in (first, second))
         # The same fine-tuned models read both forms, so each run is paired with itself.
         if len(differences := [a - b for a, b in zip(first.runs, second.runs, strict=True)]) > 1:
-            sources.append(between_runs([(statistics.variance(differences), len(differences))]))
+            sources.append(between_runs([(sample_variance(differences), len(differences))]))
         elif first.first.seed is not None:
             is_known = False
         if (ours := first.influence) and (theirs := second.influence):

@@ -55,7 +55,7 @@ class Results:
         scores = reported_scores(arm.task_folder(seed, task.name), arm.name, task, self.seen_in(task))
         counts = _in_corpus(arm, task).get("examples", {})
         return [
-            dataclasses.replace(score, corpus_overlap=counts.get(_original(task, score.language)))
+            dataclasses.replace(score, corpus_overlap=counts.get(task.original_of(score.language)))
             for score in with_unknown(scores, arm.model_tokenizer, task)
         ]
 
@@ -82,13 +82,8 @@ class Results:
 
 
 def _test_sets(task: Task) -> dict[str, str]:
-    originals = {code: _original(task, code) for code in task.tested_on}
+    originals = {code: task.original_of(code) for code in task.tested_on}
     return {code: f"{task.name} {own} {task.tested_on[own]}" for code, own in originals.items()}
-
-
-def _original(task: Task, code: str) -> str:
-    """An example that was seen in one form is left out of every form."""
-    return view.language if (view := task.views.get(code)) and view.is_paired else code
 
 
 def _in_corpus(arm: ArmInputs, task: Task) -> dict:

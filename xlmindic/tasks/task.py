@@ -60,6 +60,10 @@ class Task:
     def language_of(self, code: str) -> str:
         return self.views[code].language if code in self.views else code
 
+    def original_of(self, code: str) -> str:
+        """The test set whose examples this one has. An example seen in one form is left out of every form."""
+        return view.language if (view := self.views.get(code)) and view.is_paired else code
+
     def named(self, score: S) -> S:
         """As it is reported: a view's score is that of its own task, in its language."""
         view = self.views.get(score.language)
