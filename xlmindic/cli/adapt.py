@@ -6,7 +6,6 @@ import typer
 
 import xlmindic
 from xlmindic.cli.study import option
-from xlmindic.core.errors import Stopped
 
 
 def adapt(
@@ -36,21 +35,18 @@ def adapt(
     ] = False,
 ) -> None:
     """Fit a published encoder to your languages: choose schemes, trim it, and export it."""
-    try:
-        xlmindic.adapt(
-            model,
-            languages,
-            to,
-            data=data,
-            corpus=corpus,
-            parallel=parallel,
-            task=task,
-            pivot=pivot,
-            minutes=minutes,
-            teacher=teacher,
-            out=out,
-            overwrite=overwrite,
-            show=True,
-        )
-    except Stopped as stopped:
-        raise typer.Exit(128 + stopped.signal) from None
+    xlmindic.adapt(
+        model,
+        languages,
+        to,
+        data=data,
+        corpus=corpus,
+        parallel=parallel,
+        task=task,
+        pivot=pivot,
+        minutes=minutes,
+        teacher=teacher,
+        out=out,
+        overwrite=overwrite,
+        show=True,
+    )

@@ -8,16 +8,29 @@ import os
 import signal
 import sys
 import traceback
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from xlmindic import __version__
 from xlmindic.cli import adapt, hardware, launch, measure, runs, study, transliterate
-from xlmindic.core.errors import explain, is_expected, is_permanent
+from xlmindic.core.errors import Stopped, explain, is_expected, is_permanent
 from xlmindic.core.signals import stopping_on
 
+
+class _Commands(TyperGroup):
+    """Exits with the status of the signal that stopped the work. Typer would take each for Ctrl-C."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Stopped as stopped:
+            raise typer.Exit(128 + stopped.signal) from None
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Does one script make a better multilingual encoder, and does it treat its languages equally?",
     no_args_is_help=True,
     add_completion=False,

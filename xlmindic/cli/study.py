@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 import xlmindic
-from xlmindic.core.errors import Stopped, XlmindicError
+from xlmindic.core.errors import XlmindicError
 from xlmindic.core.machine import keep_freed_memory
 from xlmindic.store.folder import RunFolder
 from xlmindic.study.milestone import Milestone
@@ -82,22 +82,19 @@ def study(
 
         keep_freed_memory()  # joining starts JAX's threads
         join_hosts(host)
-    try:
-        xlmindic.run_study(
-            file,
-            out,
-            overrides=overrides or (),
-            until=until,
-            arm=arm,
-            overwrite=overwrite,
-            profile=profile,
-            seed=seed,
-            jobs=jobs,
-            slurm=dict(each.partition("=")[::2] for each in slurm if each) if slurm else None,
-            show=True,
-        )
-    except Stopped as stopped:
-        raise typer.Exit(128 + stopped.signal) from None
+    xlmindic.run_study(
+        file,
+        out,
+        overrides=overrides or (),
+        until=until,
+        arm=arm,
+        overwrite=overwrite,
+        profile=profile,
+        seed=seed,
+        jobs=jobs,
+        slurm=dict(each.partition("=")[::2] for each in slurm if each) if slurm else None,
+        show=True,
+    )
 
 
 def job(run: str, name: str) -> None:
@@ -106,10 +103,7 @@ def job(run: str, name: str) -> None:
     from xlmindic.launch.slurm_job import do_submitted_job
 
     keep_freed_memory()
-    try:
-        do_submitted_job(JobRecord(RunFolder(run), name))
-    except Stopped as stopped:
-        raise typer.Exit(128 + stopped.signal) from None
+    do_submitted_job(JobRecord(RunFolder(run), name))
 
 
 def feed(run: str, once: bool = False) -> None:
