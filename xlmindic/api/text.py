@@ -57,11 +57,9 @@ def transliterate(
         convert = pipeline.convert if to is None else warning_of_typed_text(to_script(to, pipeline))
         if not any(part.source for part in pipeline.schemes):  # a table file may be edited between calls
             _converters[key] = convert
-    return (
-        convert(text)
-        if isinstance(text, str)
-        else shaped_like(text, list(map(convert, in_memory.texts(text))))
-    )
+    if isinstance(text, str):  # a loop over single words must not pay for a list
+        return convert(text)
+    return _converted(text, lambda texts: list(map(convert, texts)))
 
 
 def transliterate_stream(pieces: Iterable[str], scheme: str | Sequence[str] = "iso15919") -> Iterator[str]:
@@ -84,9 +82,7 @@ class Romanisation:
 
     def restore(self, text: Any) -> Any:
         """Typed text in the native script. Many texts give a list, and a Series gives a Series."""
-        if isinstance(text, str):
-            return self._restorer.restore([text])[0]
-        return shaped_like(text, self._restorer.restore(in_memory.texts(text)))
+        return _converted(text, self._restorer.restore)
 
     def spellings(self, word: str, top_k: int = 5) -> list[tuple[str, float]]:
         """The likeliest native spellings of one typed word, with their probabilities."""
@@ -100,9 +96,8 @@ class Romanisation:
         """Native text with this share of its words in spellings that people are likely to type."""
         if not 0 <= share <= 1:
             raise XlmindicError(f"share is {share}. Give a fraction of the words, from 0 to 1.")
-        draw = functools.partial(self._speller.romanise, seed=seed, share=share)
-        return (
-            draw(text) if isinstance(text, str) else shaped_like(text, list(map(draw, in_memory.texts(text))))
+        return _converted(
+            text, lambda texts: [self._speller.romanise(each, seed=seed, share=share) for each in texts]
         )
 
     @functools.cached_property
@@ -155,6 +150,10 @@ def behind_romanisation(loaded: Loaded, romanisation: Any) -> Loaded:
 
     keep_english = any(each._restorer.keep_english for each in found)
     return loaded.restoring(Restorer([each._model for each in found], keep_english))
+
+
+def _converted(text: Any, convert: Callable[[list[str]], list[str]]) -> Any:
+    return convert([text])[0] if isinstance(text, str) else shaped_like(text, convert(in_memory.texts(text)))
 
 
 def _romanisation(given: Romanisation | Location, language: str | None = None) -> Romanisation:
