@@ -57,7 +57,11 @@ def save_encoder(folder, max_length=32):
 
     backend = tokenizers.BertWordPieceTokenizer(lowercase=False, strip_accents=False)
     texts = [text for name in read_names(LANGUAGES)[::3] for text in name.texts.values()]
-    backend.train_from_iterator([*texts, *["Доброе утро 2024"] * 9], 600, show_progress=False)
+    texts += ["Доброе утро 2024"] * 9
+    # The trainer numbers these in a random order unless it is given them, and breaks ties by their numbers.
+    inner = sorted({f"##{letter}" for text in texts for word in text.split() for letter in word[1:]})
+    first = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *inner]
+    backend.train_from_iterator(texts, 600, special_tokens=first, show_progress=False)
     transformers.BertTokenizer(backend.get_vocab(), do_lower_case=False).save_pretrained(folder)
     shape = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     torch.manual_seed(0)
