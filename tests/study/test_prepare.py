@@ -136,3 +136,8 @@ def test_hub_inputs_are_pinned_and_never_asked_for_again(folder, command):
     result = command(*arguments, cwd=folder, env=env)
     assert result.returncode == 0 and "warning: using" not in result.stderr, result.stderr
     assert (folder / "run/report.html").exists() and not (folder / "hf").exists()
+
+
+def test_a_task_that_arms_tune_otherwise_is_described_once(folder, capsys):
+    arms_of("run", "arms.slow.tasks.kinds.learning_rate=1e-6")
+    assert capsys.readouterr().err.count("kinds: read as classification.") == 1

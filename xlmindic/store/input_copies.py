@@ -57,6 +57,7 @@ class InputCopies:
         self.run = run
         self._unsaved: dict[UPath, Callable[[], None]] = {}
         self._found: dict[UPath, Any] = {}
+        self._say_once = functools.cache(progress.say)  # arms that tune a task otherwise read it alike
 
     def save(self) -> None:
         for write in self._unsaved.values():
@@ -97,7 +98,7 @@ class InputCopies:
         find = functools.partial(find_task_files, name, config, languages, data, self.revision)
         files = self._get(_TASK, key, _any_here(config.path or data or config.dataset), find)
         method = self.run.defaults.get("version of evaluate", METHOD_VERSION)
-        task = load_task(name, config, languages, data, files)
+        task = load_task(name, config, languages, data, files, tell=self._say_once)
         task = with_views(task, self._view_files, self.romanisation)
         return dataclasses.replace(task, defaults=self.run.defaults, method=method)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from xlmindic.config.evaluation import SEARCHABLE, TaskConfig
 from xlmindic.config.idle_keys import are_refused
@@ -100,6 +100,7 @@ def load_task(
     data: str | None,
     files: Files | None = None,
     needs_train: bool = True,
+    tell: Callable[[str], None] = say,
 ) -> Task:
     """`files` are those that `find_task_files` gave, or copies of them.
 
@@ -123,8 +124,8 @@ def load_task(
     _check_splits(task, needs_train)
     task = _with_dev(task.kind.checked(task))
     task = dataclasses.replace(task, notes=(*task.notes, *_remarks(task)))
-    for line in (*_how_read(task, list(read.values()), counts), *task.notes):
-        say(f"{name}: {line}")
+    lines = (*_how_read(task, list(read.values()), counts), *task.notes)
+    tell("\n".join(f"{name}: {line}" for line in lines))
     return task
 
 
