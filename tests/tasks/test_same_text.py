@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.tiny import HashTokenizer
+from tests.tiny import HashTokenizer, tiny_config
 from xlmindic.config.evaluation import TaskConfig
+from xlmindic.models.sentence import SentenceConfig
 from xlmindic.tasks.kinds import kind_named
 from xlmindic.tasks.room import Reader
 from xlmindic.tasks.same_text import SameText
@@ -65,3 +66,26 @@ def test_text_with_no_spaces_is_cut_too_and_a_smaller_model_sets_the_limit():
 def test_windows_and_arms_that_read_alike_need_no_cut(kind, readers):
     example = Example("कक " * 99, ("a",))
     assert cut(kind, example, readers=readers) == example
+
+
+def test_a_prompt_takes_its_room_from_the_text_of_every_arm():
+    readers = [READERS[0], READERS[0]._replace(prompt="to ask ")]
+    assert cut("classification", Example("a b c d e f", ("a",)), 8, readers).text == "a b c d"
+    assert cut("retrieval", Example("a b c d e", ("a b",)), 8, readers) == Example("a b c d", ("a b",))
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "expected"),
+    [
+        ("retrieval", {}, (16, "query: ")),
+        ("retrieval", {"max_length": 32}, (64, "query: ")),
+        ("retrieval", {"layer": 0}, (64, "")),
+        ("classification", {}, (64, "query: ")),
+        ("classification", {"pooling": "mean"}, (64, "")),
+        ("pairs", {}, (64, "")),
+    ],
+)
+def test_a_sentence_encoder_has_its_prompt_and_its_limit_only_where_they_are_used(kind, settings, expected):
+    sentence = SentenceConfig("mean", 16, prompts=(("query", "query: "),), default_prompt="query")
+    reader = kind_named(kind).reader(HashTokenizer(), tiny_config(sentence=sentence), TaskConfig(**settings))
+    assert (reader.max_length, reader.prompt) == expected

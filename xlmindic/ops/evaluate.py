@@ -42,7 +42,7 @@ from xlmindic.tasks.given_head import score_head
 from xlmindic.tasks.kept import keep_tokenizer
 from xlmindic.tasks.load import load_task, refuse_idle_settings, with_preset
 from xlmindic.tasks.recipes import with_recipe
-from xlmindic.tasks.same_text import SameText, reader_of
+from xlmindic.tasks.same_text import SameText
 from xlmindic.tasks.search import update_searches
 from xlmindic.tasks.store import LATEST, Evaluation, latest_search
 from xlmindic.tasks.task import Task
@@ -178,13 +178,11 @@ def _cut_fairly(task: Task, model: Pretrained, folder: SeedFolder | None) -> Tas
         )
         models = [model, *(load_model(home) for home in homes if home.path.parent != folder.path.parent)]
         return task.with_fields(
-            same_text=SameText(
-                lambda: [reader_of(m.tokenizer, m.config, task.kind, task.config) for m in models]
-            )
+            same_text=SameText(lambda: [task.kind.reader(m.tokenizer, m.config, task.config) for m in models])
         )
     if tokenizer.is_published and tokenizer.pipeline and tokenizer.pipeline.schemes:
         plain = tokenizer.with_pipeline(Pipeline((), tokenizer.pipeline.normaliser))
-        as_written = reader_of(plain, model.config, task.kind, task.config)
+        as_written = task.kind.reader(plain, model.config, task.config)
         return task.with_fields(same_text=SameText(lambda: [as_written]), longest=longest)
     return task
 

@@ -32,7 +32,7 @@ from xlmindic.tasks.load import refuse_idle_settings
 from xlmindic.tasks.presets import recorded_preset
 from xlmindic.tasks.recipes import with_recipe
 from xlmindic.tasks.room import Reader
-from xlmindic.tasks.same_text import SameText, reader_of
+from xlmindic.tasks.same_text import SameText
 from xlmindic.tasks.task import Task
 from xlmindic.tasks.views import by_language, with_drawn_copies
 from xlmindic.text.schemes import at_recorded_versions
@@ -168,7 +168,7 @@ class _Finder:
     def _same_text(self, arms: list[str], task: str, kind: str) -> SameText:
         def reader(name: str) -> Reader:
             tokenizer, encoder = self._once(self._tokenizer_and_encoder, name)
-            return reader_of(tokenizer, encoder, kind_named(kind), self.all_arms[name].tasks[task])
+            return kind_named(kind).reader(tokenizer, encoder, self.all_arms[name].tasks[task])
 
         return SameText(lambda: list(map(reader, arms)))
 

@@ -77,7 +77,7 @@ def _evaluate_shard(model: Pretrained, task: Task, evaluations: Evaluations, arm
 def _asked_recipe(encoder: EncoderConfig, task: Task) -> Recipe:
     family = training_defaults(family_of(encoder), task.defaults)
     recipe = resolve_recipe(task.config, family["recipe"], task.defaults)
-    if encoder.sentence and task.kind.reads_sentence_vector and not task.config.pooling:
+    if task.kind.sentence_of(encoder, task.config):
         return dataclasses.replace(recipe, pooling=SENTENCE)
     if issubclass(task.kind, TrainedKind) and task.kind.pools and not task.config.pooling:
         return dataclasses.replace(recipe, pooling=family["pooling"])

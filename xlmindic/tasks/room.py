@@ -15,6 +15,12 @@ _WORD = regex.compile(r"\s*\S{1,24}\p{M}*")
 class Reader(NamedTuple):
     tokenizer: Tokenizer
     max_length: int  # tokens, the special ones included
+    prompt: str = ""  # that a sentence encoder reads before each text
+
+    def room(self, is_pair: bool) -> int:
+        """The tokens that are left for the text."""
+        [prompt] = self.tokenizer.encode([self.prompt])
+        return self.max_length - len(self.tokenizer.frame(prompt, [] if is_pair else None)[0])
 
 
 def words_of(text: str) -> list[str]:
@@ -28,8 +34,8 @@ class Room:
         """The words of `texts` are counted at once, which is quicker than as they are met."""
         self._readers, self._tokens = readers, {"": [0] * len(readers)}
         self._count({word for text in texts for word in words_of(text)})
-        self._for_one = np.array([length - len(tokenizer.frame([])[0]) for tokenizer, length in readers])
-        self._for_two = np.array([length - len(tokenizer.frame([], [])[0]) for tokenizer, length in readers])
+        self._for_one = np.array([reader.room(is_pair=False) for reader in readers])
+        self._for_two = np.array([reader.room(is_pair=True) for reader in readers])
 
     def tokens(self, text: str) -> np.ndarray:
         """For each reader."""

@@ -6,23 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.checksums import fingerprint
-from xlmindic.models.config import EncoderConfig
-from xlmindic.tasks.kinds import TaskKind
 from xlmindic.tasks.room import Reader, Room
 from xlmindic.tasks.task import Example, Task
-from xlmindic.tokenizer.base import Tokenizer
-
-
-def reader_of(
-    tokenizer: Tokenizer, encoder: EncoderConfig, kind: type[TaskKind], config: TaskConfig
-) -> Reader:
-    """Unless it is fine-tuned, a sentence encoder stops at a length of its own."""
-    is_as_it_is = config.layer is None and not (kind.is_fine_tuned or config.pooling or config.max_length)
-    if encoder.sentence and kind.reads_sentence_vector and is_as_it_is:
-        return Reader(tokenizer, min(encoder.max_length, encoder.sentence.max_length))
-    return Reader(tokenizer, encoder.max_length)
 
 
 @dataclasses.dataclass
@@ -39,7 +25,7 @@ class SameText:
     def __call__(self, task: Task, max_length: int) -> Task:
         """Where all read alike, each cuts for itself, at a token."""
         readers = [each._replace(max_length=min(each.max_length, max_length)) for each in self._readers]
-        distinct = {(fingerprint(each.tokenizer.identity), each.max_length) for each in readers}
+        distinct = {(fingerprint(each.tokenizer.identity), each.max_length, each.prompt) for each in readers}
         if task.kind.reads_in_windows or (len(distinct) < 2 and not task.longest):
             return task
         if (
@@ -69,8 +55,8 @@ def _each_shortened(task: Task, examples: list[Example], readers: Sequence[Reade
     kind = task.kind
     texts = [" ".join(kind.texts(example)) for example in examples]
     long: set[int] = set()
-    for tokenizer, max_length in readers:
-        room, (_, ends) = max_length - len(tokenizer.frame([], [])[0]), tokenizer.encode_flat(texts)
-        long.update(np.flatnonzero(np.diff(ends, prepend=0) > room).tolist())
+    for reader in readers:
+        _, ends = reader.tokenizer.encode_flat(texts)
+        long.update(np.flatnonzero(np.diff(ends, prepend=0) > reader.room(is_pair=True)).tolist())
     common = Room(readers, [texts[at] for at in long])
     return [kind.shortened(each, common) if at in long else each for at, each in enumerate(examples)]

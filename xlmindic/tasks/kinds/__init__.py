@@ -11,14 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from xlmindic.config.evaluation import TaskConfig
 from xlmindic.core.errors import XlmindicError, suggest
+from xlmindic.models.config import EncoderConfig
 from xlmindic.models.packing import Encoded, PackedBatch, Text
 from xlmindic.models.pretrained import Pretrained
+from xlmindic.models.sentence import SentenceConfig
 from xlmindic.stats.examples import Counts
 from xlmindic.tasks.columns import LABEL, TEXT, Column
 from xlmindic.tasks.labels import check_labels, label_remarks
 from xlmindic.tasks.ngrams import Matrix, Ngrams
-from xlmindic.tasks.room import Room
+from xlmindic.tasks.room import Reader, Room
 from xlmindic.tasks.table import Examples, Fields, TaskTable
 from xlmindic.tasks.task import Example, Fit, Labels, Task
 from xlmindic.tokenizer.base import Tokenizer
@@ -107,6 +110,20 @@ class TaskKind:
         if cls.has_labels or cls.reads_parallel_text:
             return example.labels
         return [part in example.labels for part in example.parts]
+
+    @classmethod
+    def sentence_of(cls, encoder: EncoderConfig, config: TaskConfig) -> SentenceConfig | None:
+        """A sentence encoder's settings, if it is read for its own vector."""
+        is_own = cls.reads_sentence_vector and config.layer is None and not config.pooling
+        return encoder.sentence if is_own else None
+
+    @classmethod
+    def reader(cls, tokenizer: Tokenizer, encoder: EncoderConfig, config: TaskConfig) -> Reader:
+        """Unless it is fine-tuned or given a length, a sentence encoder stops at a length of its own."""
+        if not (sentence := cls.sentence_of(encoder, config)):
+            return Reader(tokenizer, encoder.max_length)
+        own = encoder.max_length if cls.is_fine_tuned or config.max_length else sentence.max_length
+        return Reader(tokenizer, min(own, encoder.max_length), sentence.prompt)
 
     @classmethod
     def shortened(cls, example: Example, room: Room) -> Example:

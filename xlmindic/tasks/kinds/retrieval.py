@@ -67,7 +67,9 @@ class Retrieval(TaskKind):
     def score_pretrained(model: Pretrained, task: Task, language: str, max_length: int, title: str) -> Scored:
         examples, config = task.splits[language]["test"], task.config
         reading = reading_of(model, config.layer, config.pooling)  # type: ignore[arg-type]
-        longest = max_length if config.max_length or task.longest else min(max_length, reading.max_length)
+        longest = task.longest or min(
+            max_length, Retrieval.reader(model.tokenizer, model.config, config).max_length
+        )
         candidates = _candidates(examples)
         texts = [*(example.text for example in examples), *candidates]
         vectors, were_cut = read_texts(model, texts, reading._replace(max_length=longest))
