@@ -122,7 +122,18 @@ def test_an_interval_stops_only_where_its_metric_does(metric, value, is_differen
 def test_of_several_tasks_the_answer_names_each_ones_best_arm_or_its_tie():
     tied = [dataclasses.replace(s, task="topics", arm=arm) for arm in GAINS for s in runs("base", 0, "hi")]
     assert first_screen([*SCORES, *tied], "base")[0].text.startswith(
-        "On news, best scores best; on topics, base, near, best and 1 more tie. Against"
+        "On news, best scores best; on topics, base, near, best and worse tie. Against"
+    )
+
+
+@pytest.mark.parametrize(
+    "others, ending", [((), "."), (("worse",), ", and then worse (40.4).")], ids=["all", "some"]
+)
+def test_only_the_arms_that_tie_are_said_to(others, ending):
+    scores = [s for s in SCORES if s.arm in ("base", *others)]
+    scores += [dataclasses.replace(s, arm="twin") for s in scores if s.arm == "base"]
+    assert first_screen(scores, "base")[0].text.startswith(
+        f"On news over 2 languages, base (50.4) and twin (50.4) tie for best{ending} "
     )
 
 

@@ -8,5 +8,5 @@ def joined(words: Sequence[str]) -> str:
 
 
 def some_of(words: Sequence[str], most: int = 12) -> str:
-    """All of a short list, or the start of a long one and a count of the rest."""
-    return joined(words if len(words) <= most else [*words[:most], f"{len(words) - most:,} more"])
+    """All of a short list, or the start of a long one and a count of the two or more that remain."""
+    return joined(words if len(words) <= most + 1 else [*words[:most], f"{len(words) - most:,} more"])

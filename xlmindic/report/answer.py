@@ -84,13 +84,13 @@ def _ranking(tasks: Sequence[TaskSummary]) -> str:
         ]
         return f"On {'; on '.join(parts)}."
     [task] = tasks
-    first, *rest = (f"{a.arm} ({points(a.mean.value, task.metric, digits=1)})" for a in task.arms if a.mean)
+    ranked = [f"{a.arm} ({points(a.mean.value, task.metric, digits=1)})" for a in task.arms if a.mean]
     where = f"On {task.task} {_over(task.averaged)}"
-    if not rest:
-        return f"{where}, the score is that of {first}."
-    if len(_best(task)) > 1:
-        return f"{where}, the best arms tie: {some_of([first, *rest], 4)}."
-    return f"{where}, {first} scores best, and then {some_of(rest, 3)}."
+    if len(ranked) == 1:
+        return f"{where}, the score is that of {ranked[0]}."
+    tied = len(_best(task))
+    then = f", and then {some_of(ranked[tied:], 3)}" if ranked[tied:] else ""
+    return f"{where}, {some_of(ranked[:tied], 3)} {'tie for best' if tied > 1 else 'scores best'}{then}."
 
 
 def _best(task: TaskSummary) -> tuple[str, ...]:
