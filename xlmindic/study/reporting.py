@@ -60,7 +60,7 @@ NO_TASKS = "This study has no test scores, so it cannot say which arm is better.
 _NO_FLOORS = 'No task has an n-gram floor. Add a [tasks.NAME] table, or "ngrams" to floors.'
 _OF_SCHEME, _OF_SEARCH = "The scheme may not do what was meant", "A wider search on dev might do better"
 _FERTILITY_LINES = 2000
-_EDITION = 5  # raise it when the outputs are corrected, so that finished runs write theirs again
+_EDITION = 6  # raise it when the outputs are corrected, so that finished runs write theirs again
 
 
 @dataclass(frozen=True)
