@@ -49,11 +49,16 @@ def queue():
     return {name.partition("@")[0]: (number, gpus) for name, number, gpus in rows}
 
 
+def processes():
+    """One that has just ended has no command line."""
+    return psutil.process_iter(["cmdline", "name"], ad_value=())
+
+
 def paused(run, name):
     """Its processes, stopped just after a checkpoint. Slurm wakes them when it signals them."""
     model = run / name.removeprefix("pretrain/")
     wait_for(lambda: checkpoints(model))
-    found = [p for p in psutil.process_iter(["cmdline", "name"]) if name in p.info["cmdline"]]
+    found = [p for p in processes() if name in p.info["cmdline"]]
     tasks = [process for process in found if process.info["name"] != "srun"]
     for task in tasks:
         task.suspend()
@@ -183,7 +188,7 @@ def cap():
 
 
 def feeders():
-    return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"][-2:-1] == ["feed"]]
+    return [each for each in processes() if each.info["cmdline"][-2:-1] == ["feed"]]
 
 
 def test_thirty_jobs_finish_from_one_command_where_five_may_queue_and_the_login_node_kills(folder, cap):
